@@ -1,0 +1,1 @@
+"""Training runs: the gradient flow and gradient descent."""

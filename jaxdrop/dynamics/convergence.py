@@ -1,0 +1,129 @@
+"""The flow run until its gradient vanishes, in pieces if someone is watching."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int32
+
+from jaxdrop.dynamics.integrator import Integrator, Run, Settings
+from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_trajectory, take_record
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.status import Status, first_status, rounding_status
+from jaxdrop.problems.interface import AbstractProblem
+
+_STEPS_PER_REPORT = 25
+
+
+def gradient_tolerance(array: Array) -> float:
+    """Where a run counts as converged, relative to the problem's unit of gradient."""
+    return 1e-12 if array.dtype == jnp.float64 else 1e-5
+
+
+class Convergence(eqx.Module):
+    """A flow of unknown length. When its records fill up, every other one is dropped."""
+
+    problem: AbstractProblem
+    integrator: Integrator
+    units: tuple[Float[Array, ""], Float[Array, ""]]
+    run: Run
+    records: Record
+    latest: Int32[Array, ""]
+    spacing: Float[Array, ""]
+    observe: Observer | None
+
+    def _tolerance(self) -> Float[Array, ""]:
+        length, gradient = self.units
+        # Half, to leave room for the rounding of the map back to weights.
+        tolerance = gradient_tolerance(gradient) / 2 * gradient
+        # Tiny weights have a tiny gradient, yet may be about to leave the saddle at zero.
+        return tolerance * jnp.clip(trees.norm(self.run.state) / length, 1e-20, 1)
+
+    def _stalled(self) -> Bool[Array, ""]:
+        return self.records.gradient_norm[self.latest] <= 2 * self.run.noise
+
+    def _converged(self) -> Bool[Array, ""]:
+        return self.records.gradient_norm[self.latest] <= self._tolerance()
+
+    def finished(self) -> Bool[Array, ""]:
+        stopped = self.integrator.status(self.run) != int(Status.OK)
+        return self._converged() | self._stalled() | stopped
+
+    def _record_next(self) -> "Convergence":
+        size, time = len(self.records.time), self.run.time
+        run = self.integrator.advance(self.run, time + self.spacing, exactly=False)
+        full = self.latest == size - 1
+        records = jax.lax.cond(
+            full,
+            lambda: jax.tree.map(lambda leaf: leaf[2 * jnp.arange(size)], self.records),
+            lambda: self.records,
+        )
+        latest = jnp.where(full, size // 2, self.latest + 1)
+        record = take_record(
+            self.problem, self.integrator.coordinates, run.state, run.time, self.observe
+        )
+        records = jax.tree.map(lambda leaf, new: leaf.at[latest].set(new), records, record)
+        spacing = jnp.where(full, 2 * time / size, self.spacing)
+        return eqx.tree_at(
+            lambda c: (c.run, c.records, c.latest, c.spacing), self, (run, records, latest, spacing)
+        )
+
+    def advanced(self, steps: Array | None) -> "Convergence":
+        """This flow once it has finished, or after about `steps` more steps."""
+        arrays, static = eqx.partition(self, eqx.is_array)
+
+        def going(arrays: Convergence) -> Bool[Array, ""]:
+            flow = eqx.combine(arrays, static)
+            return ~flow.finished() & (steps is None or flow.run.steps < self.run.steps + steps)
+
+        def body(arrays: Convergence) -> Convergence:
+            return eqx.filter(eqx.combine(arrays, static)._record_next(), eqx.is_array)
+
+        return eqx.combine(jax.lax.while_loop(going, body, arrays), static)
+
+    def trajectory(self) -> Trajectory:
+        stopped = self.integrator.status(self.run)
+        status = first_status(
+            (self._converged(), Status.OK),
+            (stopped != int(Status.OK), stopped),
+            (True, rounding_status(self.spacing.dtype)),
+        )
+        taken = jnp.minimum(jnp.arange(len(self.records.time), dtype=jnp.int32), self.latest)
+        records = jax.tree.map(lambda leaf: leaf[taken], self.records)
+        weights = self.integrator.coordinates.expand(self.run.state)
+        return as_trajectory(weights, records, self.run.steps, status)
+
+
+def begin(
+    problem: AbstractProblem, w0: Any, settings: Settings, records: int, observe: Observer | None
+) -> Convergence:
+    integrator, run = settings.start(*problem.reduce(w0))
+    first = take_record(problem, integrator.coordinates, run.state, run.time, observe)
+    stacked = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *jnp.shape(leaf))), first)
+    units = problem.units(w0)
+    return Convergence(problem, integrator, units, run, stacked, jnp.int32(0), run.time, observe)
+
+
+def converge(*args: Any) -> Trajectory:
+    """The whole run from `begin(*args)`."""
+    return begin(*args).advanced(None).trajectory()
+
+
+def _next_piece(flow: Convergence) -> tuple[Convergence, Bool[Array, ""]]:
+    flow = flow.advanced(jnp.int32(_STEPS_PER_REPORT))
+    return flow, flow.finished()
+
+
+def converge_with_progress(progress: Callable[[str], None], *args: Any) -> Trajectory:
+    """`converge`, with a report between compiled pieces: a callback would defeat JAX's cache."""
+    flow, finished = call(begin, *args), False
+    while not finished:
+        flow, done = call(_next_piece, flow)
+        finished, time, norms, latest = jax.device_get(
+            (done, flow.run.time, flow.records.gradient_norm, flow.latest)
+        )
+        progress(f"gradient flow: t = {time:.4g}, gradient norm {norms[latest]:.1e}")
+    return call(Convergence.trajectory, flow, throw=False)

@@ -1,0 +1,138 @@
+"""Gradient descent on the exact risk."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from jaxdrop.dynamics.flow import DEFAULT_RECORDS
+from jaxdrop.dynamics.trajectory import (
+    Observer,
+    Record,
+    Trajectory,
+    as_trajectory,
+    take_record,
+    with_derivative_of,
+)
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.numerics.status import Status, first_status
+from jaxdrop.problems.interface import AbstractProblem, Coordinates
+
+# Unrolling spares the copies of the state that XLA makes once an iteration.
+_UNROLL = 4
+
+
+def _descend(
+    inputs: tuple[AbstractProblem, Any, Any, Any],
+    *,
+    optimizer: Any,
+    nesterov: bool,
+    steps: int,
+    records: int,
+    observe: Observer | None,
+    reduced: bool,
+) -> Trajectory:
+    problem, w0, step_size, momentum = inputs
+    dtype = trees.dtype_of(w0)
+    coordinates, state = problem.reduce(w0) if reduced else (Coordinates(problem), w0)
+    if optimizer is None:
+        optimizer = optax.sgd(step_size, momentum, nesterov)
+
+    def step(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, memory = carry
+        updates, memory = optimizer.update(coordinates.gradient(state), memory, state)
+        return optax.apply_updates(state, updates), memory
+
+    def segment(length: int, carry: tuple[Any, Any], count: Array) -> tuple[Any, Record]:
+        time = count.astype(dtype) * (1 if step_size is None else step_size)
+        record = take_record(problem, coordinates, carry[0], time, observe)
+        return jax.lax.fori_loop(0, length, step, carry, unroll=_UNROLL), record
+
+    # Equal strides, then a shorter one if there is a remainder, then the last record.
+    stride = max(-(-steps // (records - 1)), 1)
+    counts = np.append(np.arange(0, steps, stride), steps)
+    carry, pieces = (state, optimizer.init(state)), []
+    whole = steps // stride
+    for length, starts in (stride, counts[:whole]), (steps % stride, counts[whole:-1]), (0, [steps]):
+        if len(starts):
+            body = jax.checkpoint(functools.partial(segment, length), prevent_cse=False)
+            carry, piece = jax.lax.scan(body, carry, jnp.asarray(starts))
+            pieces.append(piece)
+    stacked = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *pieces)
+
+    broken = ~jnp.isfinite(stacked.gradient_norm + stacked.time)
+    backwards = step_size is not None and step_size <= 0
+    status = first_status(
+        (broken[0] | backwards, Status.INVALID_INPUT), (broken.any(), Status.DIVERGED)
+    )
+    taken = jnp.min(jnp.asarray(counts), where=broken, initial=steps)
+    return as_trajectory(coordinates.expand(carry[0]), stacked, taken, status)
+
+
+def _gradient_descent(
+    problem: AbstractProblem, w0: Any, step_size: Any, momentum: Any, **options: Any
+) -> Trajectory:
+    scalars = jax.tree.map(lambda x: jnp.asarray(x, trees.dtype_of(w0)), (step_size, momentum))
+    inputs, descend = (problem, w0, *scalars), functools.partial(_descend, **options)
+    # An optimiser that works entry by entry, as Adam does, depends on the coordinates.
+    if options["optimizer"] is not None:
+        return descend(inputs, reduced=False)
+    return with_derivative_of(
+        functools.partial(descend, reduced=False), functools.partial(descend, reduced=True), inputs
+    )
+
+
+def gradient_descent(
+    problem: AbstractProblem,
+    w0: Any,
+    *,
+    steps: int,
+    step_size: ArrayLike | None = None,
+    momentum: ArrayLike | None = None,
+    nesterov: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    records: int = DEFAULT_RECORDS,
+    observe: Observer | None = None,
+    throw: bool = True,
+) -> Trajectory:
+    """Take `steps` steps of `W <- W - step_size grad D(W)` from `w0`.
+
+    Args:
+        step_size: `times` is this times the step count, so it compares with the flow's.
+        momentum, nesterov: as in `optax.sgd`.
+        optimizer: any optax optimiser, in place of those three; `times` then counts steps.
+            It runs on all the weights, not in the faster reduced coordinates.
+        records: the most records to keep.
+        observe: a function `(problem, w) -> pytree` to record, such as `risk`.
+
+    >>> w0 = jd.sample_weights(key, problem, std=0.1)
+    >>> run = jd.gradient_descent(problem, w0, step_size=0.2, steps=5000)
+    >>> print(run.gradient_norms[-1] < 1e-12)
+    True
+    """
+    if (optimizer is None) == (step_size is None):
+        raise ValueError("give either step_size or optimizer")
+    if optimizer is not None and (momentum is not None or nesterov):
+        raise ValueError("momentum and nesterov go with step_size; an optimizer has its own")
+    if nesterov and momentum is None:
+        raise ValueError("nesterov needs a momentum")
+    return call(
+        _gradient_descent,
+        problem,
+        problem.check(w0),
+        None if step_size is None else as_scalar("step_size", step_size),
+        None if momentum is None else as_scalar("momentum", momentum, 0, 1, "[)"),
+        optimizer=optimizer,
+        nesterov=nesterov,
+        steps=as_count("steps", steps, least=0),
+        records=as_count("records", records, least=2),
+        observe=observe,
+        throw=throw,
+    )

@@ -1,0 +1,142 @@
+"""The gradient flow."""
+
+import functools
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxdrop.dynamics.convergence import converge
+from jaxdrop.dynamics.integrator import DEFAULT_MAX_STEPS, Run, Settings
+from jaxdrop.dynamics.trajectory import (
+    Observer,
+    Record,
+    Trajectory,
+    as_trajectory,
+    take_record,
+    with_derivative_of,
+)
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.chebyshev import Chebyshev
+from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.numerics.status import Status, first_status
+from jaxdrop.problems.interface import AbstractProblem, Coordinates
+
+DEFAULT_RECORDS = 101
+_CHECKPOINTS = 32
+
+Inputs = tuple[AbstractProblem, Any, Float[Array, " records"], Settings]
+
+
+def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
+    problem, w0, times, settings = inputs
+    integrator, run = settings.start(*problem.reduce(w0))
+
+    def segment(run: Run, time: Array) -> tuple[Run, Record]:
+        run = integrator.advance(run, time, exactly=True)
+        return run, take_record(problem, integrator.coordinates, run.state, run.time, observe)
+
+    run, records = jax.lax.scan(segment, run, times)
+    stopped = integrator.status(run)
+    status = first_status(
+        (~((times[-1] >= 0) & jnp.isfinite(times[-1])), Status.INVALID_INPUT),
+        ((run.time < times[-1]) | (stopped != int(Status.MAX_STEPS)), stopped),
+    )
+    return as_trajectory(integrator.coordinates.expand(run.state), records, run.steps, status)
+
+
+def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
+    """The same flow on all the weights, by a solver that reverse mode can pass."""
+    problem, w0, times, settings = inputs
+    coordinates = Coordinates(problem)
+    rtol = settings.tolerance(times.dtype) / 10
+    atol = jax.lax.stop_gradient(rtol * trees.norm(w0) / sum(x.size for x in jax.tree.leaves(w0)))
+
+    @jax.checkpoint
+    def segment(w: Any, span: tuple[Array, Array]) -> tuple[Any, Record]:
+        start, end = span
+        # On a unit interval, so that the length has a derivative even where it is zero.
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, y, args: trees.scale(start - end, coordinates.gradient(y))),
+            diffrax.Tsit5(),
+            t0=jnp.zeros_like(start),
+            t1=jnp.ones_like(start),
+            dt0=None,
+            y0=w,
+            stepsize_controller=diffrax.PIDController(rtol, atol + jnp.finfo(atol.dtype).tiny),
+            adjoint=diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS),
+            max_steps=None,
+            throw=False,
+        )
+        w = jax.tree.map(lambda leaf: leaf[0], solution.ys)
+        return w, take_record(problem, coordinates, w, end, observe)
+
+    w, records = jax.lax.scan(segment, w0, (jnp.pad(times[:-1], (1, 0)), times))
+    return as_trajectory(w, records, jnp.int32(0), jnp.int32(Status.OK))
+
+
+def _flow_for(
+    problem: AbstractProblem,
+    w0: Any,
+    t1: Any,
+    settings: Settings,
+    records: int,
+    observe: Observer | None,
+) -> Trajectory:
+    dtype = trees.dtype_of(w0)
+    times = jnp.asarray(t1, dtype) * jnp.linspace(0, 1, records, dtype=dtype)
+    return with_derivative_of(
+        functools.partial(_differentiable, observe),
+        functools.partial(_fixed_length, observe),
+        (problem, w0, times, settings),
+    )
+
+
+def flow_settings(solver: Any, rtol: ArrayLike | None, max_steps: int) -> Settings:
+    if not isinstance(solver, diffrax.AbstractSolver | None):
+        raise ValueError(f"solver must be an instance such as diffrax.Tsit5(), not {solver!r}")
+    return Settings(
+        Chebyshev() if solver is None else solver,
+        None if rtol is None else as_scalar("rtol", rtol, 0, 1),
+        np.int32(min(as_count("max_steps", max_steps), np.iinfo(np.int32).max // 2)),
+    )
+
+
+def gradient_flow(
+    problem: AbstractProblem,
+    w0: Any,
+    *,
+    t1: ArrayLike | None = None,
+    solver: Any = None,
+    rtol: ArrayLike | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    records: int = DEFAULT_RECORDS,
+    observe: Observer | None = None,
+    throw: bool = True,
+) -> Trajectory:
+    """Solve `dW/dt = -grad D(W)` from `w0`. Memory does not grow with the number of steps.
+
+    Args:
+        t1: the final time; such a flow has a reverse-mode derivative. Without it the flow runs
+            until the gradient's norm is under `1e-12 |Y|^(3/2)`, or 1e-5 of that unit in float32.
+        solver: a diffrax solver for ODEs. The default is `Chebyshev`.
+        rtol: a step's error relative to the weights: 1e-7 by default, and 1e-5 in float32.
+        max_steps: the number of steps at which the run gives up.
+        records: how many records to keep. With `t1` they are evenly spaced from 0.
+        observe: a function `(problem, w) -> pytree` to record, such as `risk`.
+
+    >>> run = jd.gradient_flow(problem, jd.sample_weights(key, problem, std=0.1))
+    >>> print(run.gradient_norms[-1] < 1e-12)
+    True
+    """
+    w0, settings = problem.check(w0), flow_settings(solver, rtol, max_steps)
+    records = as_count("records", records, least=2)
+    if t1 is None:
+        return call(converge, problem, w0, settings, records, observe, throw=throw)
+    t1 = as_scalar("t1", t1, ends="[)")
+    return call(_flow_for, problem, w0, t1, settings, records, observe, throw=throw)

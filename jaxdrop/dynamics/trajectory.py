@@ -1,0 +1,91 @@
+"""What a run records, and how a run gets its derivative."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import precise
+from jaxdrop.numerics.linalg import sqrt_or_zero
+from jaxdrop.numerics.status import Result, nan_if_failed
+from jaxdrop.problems.interface import AbstractCoordinates, AbstractProblem
+
+Observer = Callable[[Any, Any], Any]
+
+
+class Trajectory(Result):
+    """A run's end point, and a fixed number of records along the way.
+
+    Attributes:
+        weights: the final weights.
+        times: when the records were taken. A run that stops by itself repeats its last record.
+        gradient_norms: the gradient's norm at those times. A failed run keeps its records.
+        observed: what `observe` returned at those times, stacked; `None` without it.
+        steps: the number of steps taken.
+    """
+
+    weights: Any
+    times: Float[Array, " records"]
+    gradient_norms: Float[Array, " records"]
+    observed: Any
+    steps: Int32[Array, ""]
+
+    def detail(self) -> str:
+        return f"stopped within {self.steps} steps"
+
+
+class Record(NamedTuple):
+    time: Array
+    gradient_norm: Array
+    observed: Any
+
+
+def take_record(
+    problem: AbstractProblem,
+    coordinates: AbstractCoordinates,
+    state: Any,
+    time: Array,
+    observe: Observer | None,
+) -> Record:
+    gradient = coordinates.gradient(state)
+    observed = None if observe is None else observe(problem, coordinates.expand(state))
+    return Record(time, sqrt_or_zero(trees.inner(gradient, gradient)), observed)
+
+
+def as_trajectory(weights: Any, records: Record, steps: Array, status: Array) -> Trajectory:
+    return Trajectory(
+        nan_if_failed(status, weights), *records, steps.astype(jnp.int32), status=status
+    )
+
+
+def with_derivative_of(
+    differentiable: Callable[[Any], Trajectory], fast: Callable[[Any], Trajectory], inputs: Any
+) -> Trajectory:
+    """`fast(inputs)`, whose reverse-mode derivative is that of `differentiable(inputs)`.
+
+    The fast run cannot be differentiated: its loops are dynamic, and a change of the target or
+    of the start leaves its reduced coordinates.
+    """
+
+    def floats(trajectory: Trajectory) -> Trajectory:
+        return eqx.filter(trajectory, eqx.is_inexact_array)
+
+    run = eqx.filter_custom_vjp(fast)
+
+    @run.def_fwd
+    def forward(perturbed: Any, inputs: Any) -> tuple[Trajectory, None]:
+        return precise(fast)(inputs), None
+
+    @run.def_bwd
+    @precise
+    def backward(_: None, cotangent: Trajectory, perturbed: Any, inputs: Any) -> Any:
+        varied, fixed = eqx.partition(inputs, perturbed)
+        result, pull = jax.vjp(lambda v: floats(differentiable(eqx.combine(v, fixed))), varied)
+        filled = eqx.combine(cotangent, jax.tree.map(jnp.zeros_like, result))
+        return pull(filled)[0]
+
+    return run(inputs)

@@ -1,0 +1,1 @@
+"""Filters: the laws of the random masks."""

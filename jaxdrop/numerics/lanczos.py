@@ -1,0 +1,88 @@
+"""The largest eigenvalue of a symmetric operator, by thick-restart Lanczos.
+
+Wu and Simon (2000), SIAM J. Matrix Anal. Appl. 22(2). Memory is a fixed number of vectors.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int
+
+from jaxdrop.numerics import trees
+
+
+class RitzPair(NamedTuple):
+    """An approximate eigenpair. Some eigenvalue lies within `residual` of `value`."""
+
+    value: Float[Array, ""]
+    vector: Any
+    residual: Float[Array, ""]
+
+
+class _Krylov(NamedTuple):
+    basis: Float[Array, "rows n"]
+    projection: Float[Array, "size size"]
+    residual: Float[Array, ""]
+    cycles: Int[Array, ""]
+
+
+def top_eigenpair(
+    operator: Callable[[Any], Any],
+    start: Any,
+    *,
+    tolerance: float,
+    size: int = 20,
+    max_cycles: int = 200,
+) -> RitzPair:
+    """Iterate on pytrees from `start` until the residual is under `tolerance` times the value.
+
+    The residual is tested each time the basis of `size` vectors is full. The caller must
+    test it again, since the iteration also ends after `max_cycles` restarts, or on NaN.
+    """
+    first, unravel = ravel_pytree(start)
+    kept = size // 2
+
+    def extend(column: Array, krylov: _Krylov) -> _Krylov:
+        basis = krylov.basis
+        image = ravel_pytree(operator(unravel(basis[column])))[0]
+        overlaps = basis @ image
+        rest = image - overlaps @ basis
+        rest = rest - (basis @ rest) @ basis
+        length = jnp.linalg.norm(rest)
+        # Once the space is exhausted the rest is noise that cannot be made orthogonal.
+        exhausted = length <= trees.epsilon(first) * jnp.linalg.norm(overlaps)
+        direction = jnp.where(exhausted, 0, rest / length)
+        return _Krylov(
+            basis.at[column + 1].set(direction),
+            krylov.projection.at[column].set(overlaps[:size]),
+            length,
+            krylov.cycles,
+        )
+
+    def cycle(krylov: _Krylov) -> _Krylov:
+        krylov = jax.lax.fori_loop(jnp.where(krylov.cycles == 0, 0, kept), size, extend, krylov)
+        values, vectors = jnp.linalg.eigh(krylov.projection, UPLO="L", symmetrize_input=False)
+        values, vectors = values[::-1][:kept], vectors[:, ::-1][:, :kept]
+        basis = jnp.concatenate([vectors.T @ krylov.basis[:size], krylov.basis[size:]])
+        return _Krylov(
+            jnp.pad(basis, ((0, size - kept), (0, 0))),
+            jnp.diag(jnp.pad(values, (0, size - kept))),
+            krylov.residual * jnp.abs(vectors[-1, 0]),
+            krylov.cycles + 1,
+        )
+
+    def unsettled(krylov: _Krylov) -> Array:
+        large = krylov.residual > tolerance * jnp.abs(krylov.projection[0, 0])
+        return large & (krylov.cycles < max_cycles)
+
+    initial = _Krylov(
+        jnp.pad(first[None] / jnp.linalg.norm(first), ((0, size), (0, 0))),
+        jnp.zeros((size, size), first.dtype),
+        jnp.array(jnp.inf, first.dtype),
+        jnp.array(0),
+    )
+    final = jax.lax.while_loop(unsettled, cycle, initial)
+    return RitzPair(final.projection[0, 0], unravel(final.basis[0]), final.residual)

@@ -1,0 +1,95 @@
+"""Dense linear algebra that `jax.numpy` lacks, or differentiates to NaN."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import precise
+
+Factors = tuple[Float[Array, "rows k"], Float[Array, " k"], Float[Array, "columns k"]]
+
+
+def tie_tolerance(array: Array) -> float:
+    """The relative gap under which rounding cannot tell two singular values apart."""
+    return 32 * trees.epsilon(array)
+
+
+def divide_or_zero(numerator: Array | float, denominator: Array, valid: Array) -> Array:
+    """The quotient where `valid` and zero elsewhere, with a finite derivative everywhere."""
+    return jnp.where(valid, numerator / jnp.where(valid, denominator, 1), 0)
+
+
+def sqrt_or_zero(value: Array) -> Array:
+    """The square root of the positive part, with a finite derivative at zero."""
+    return jnp.where(value <= 0, 0, jnp.sqrt(jnp.where(value <= 0, 1, value)))
+
+
+@jax.custom_jvp
+def svd(matrix: Float[Array, "rows columns"]) -> Factors:
+    """The thin SVD `left diag(values) right'`, with signs that are the same on every device.
+
+    Its derivative is finite at ties and zeros, where it holds the free rotation fixed.
+    """
+    wide = matrix.shape[0] < matrix.shape[1]
+    # LAPACK is faster on the tall orientation.
+    tall, values, small = jnp.linalg.svd(matrix.T if wide else matrix, full_matrices=False)
+    small = small.T
+    signs = jnp.sign(trees.generic_like(values) @ small)[None]
+    return (small * signs, values, tall * signs) if wide else (tall * signs, values, small * signs)
+
+
+@svd.defjvp
+@precise
+def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Factors]:
+    (matrix,), (change,) = primals, tangents
+    left, values, right = svd(matrix)
+
+    def reciprocal(gap: Array) -> Array:
+        return divide_or_zero(1.0, gap, jnp.abs(gap) > tie_tolerance(values) * values[0])
+
+    inside = left.T @ change @ right
+    together = (inside + inside.T) / 2 * reciprocal(values[None] - values[:, None])
+    apart = (inside - inside.T) / 2 * reciprocal(values[None] + values[:, None])
+    inverse = reciprocal(values)[None]
+    left_change = left @ (together + apart) + (change @ right - left @ inside) * inverse
+    right_change = right @ (together - apart) + (change.T @ left - right @ inside.T) * inverse
+    return (left, values, right), (left_change, jnp.diagonal(inside), right_change)
+
+
+def orthogonal_direction(basis: Float[Array, "n k"]) -> Float[Array, " n"]:
+    """A unit vector orthogonal to the orthonormal columns of `basis`; zero if there is none."""
+    if basis.shape[0] == basis.shape[1]:
+        return jnp.zeros_like(basis[:, 0])
+    axis = jnp.argmin(jnp.sum(basis**2, axis=1))
+    direction = (-basis @ basis[axis]).at[axis].add(1)
+    return direction / jnp.linalg.norm(direction)
+
+
+def spectral_norm_bound(matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
+    """The Schatten 32-norm: at most `rank^(1/32)` times the spectral norm, from matmuls alone."""
+    size = jnp.linalg.norm(matrix)
+    unit = divide_or_zero(matrix, size, size > 0)
+    power = unit @ unit.T if matrix.shape[0] < matrix.shape[1] else unit.T @ unit
+    bound = size
+    for root in (2, 4, 8, 16):
+        # Each power is normalised, as the last would underflow in float32.
+        length = jnp.linalg.norm(power)
+        bound = bound * length ** (1 / root)
+        power = divide_or_zero(power, length, length > 0)
+        power = power @ power
+    return bound
+
+
+def same_component(linked: Bool[Array, "n n"]) -> Bool[Array, "n n"]:
+    """Which pairs of nodes a path joins, given a symmetric adjacency matrix."""
+    nodes = jnp.arange(len(linked))
+
+    def spread(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        labels = carry[0]
+        lowest = jnp.min(jnp.where(linked, labels[None], labels[:, None]), axis=1)
+        lowest = jnp.minimum(lowest, labels)
+        return lowest, jnp.any(lowest != labels)
+
+    labels, _ = jax.lax.while_loop(lambda carry: carry[1], spread, (nodes, jnp.array(True)))
+    return labels[:, None] == labels[None]

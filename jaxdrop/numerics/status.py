@@ -1,0 +1,129 @@
+"""Status codes, and the result type that carries one."""
+
+import enum
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Bool, Int32
+
+Tree = TypeVar("Tree")
+
+
+class Status(enum.IntEnum):
+    """How a computation ended. `EXTRA_ZEROS` is a caveat; the codes after it are failures."""
+
+    OK = 0
+    EXTRA_ZEROS = 1
+    INVALID_INPUT = 2
+    ZERO_TARGET = 3
+    NOT_A_MINIMIZER = 4
+    NOT_EXPONENTIAL = 5
+    ROUNDING = 6
+    NEEDS_FLOAT64 = 7
+    MAX_STEPS = 8
+    DIVERGED = 9
+    UNRESOLVED = 10
+    TOO_FEW_RECORDS = 11
+
+    @property
+    def message(self) -> str:
+        """What happened, and what to do about it."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "ok",
+    Status.EXTRA_ZEROS: (
+        "the Hessian has more zeros than a regular minimizer has; "
+        "the result describes its positive eigenvalues only"
+    ),
+    Status.INVALID_INPUT: (
+        "an input is NaN, infinite or out of range; check that the data and weights are finite, "
+        "the target is not zero and keep_prob is in (0, 1]"
+    ),
+    Status.ZERO_TARGET: (
+        "the whitened target is zero: no linear function of the inputs explains the outputs"
+    ),
+    Status.NOT_A_MINIMIZER: (
+        "the weights are not a minimizer (a saddle, or an unfinished run); "
+        "run gradient_flow to convergence from a generic start"
+    ),
+    Status.NOT_EXPONENTIAL: (
+        "a normal eigenvalue is zero, so convergence is not exponential; change keep_prob slightly"
+    ),
+    Status.ROUNDING: (
+        "rounding dominates the result: the problem is too close to a degenerate one; "
+        "change keep_prob or the width"
+    ),
+    Status.NEEDS_FLOAT64: (
+        "float32 is too coarse here; call jax.config.update('jax_enable_x64', True) "
+        "and pass float64 arrays"
+    ),
+    Status.MAX_STEPS: "the run was not finished after max_steps steps; raise max_steps",
+    Status.DIVERGED: "the run diverged; lower the step size or start from smaller weights",
+    Status.UNRESOLVED: (
+        "the iteration did not settle; the point is nearly degenerate or far from any minimizer"
+    ),
+    Status.TOO_FEW_RECORDS: (
+        "the window holds fewer than two records with a gradient; widen it or record more"
+    ),
+}
+
+
+def failed(status: Int32[Array, "*batch"]) -> Bool[Array, "*batch"]:
+    """Whether a status is a failure, as opposed to success or a caveat."""
+    return status > int(Status.EXTRA_ZEROS)
+
+
+class Result(eqx.Module):
+    """Base of all results. A caveat keeps its value; a failure has NaN in its place."""
+
+    status: Int32[Array, ""] = eqx.field(kw_only=True)
+
+    @property
+    def ok(self) -> Bool[Array, "*batch"]:
+        """Whether the value can be used."""
+        return ~failed(self.status)
+
+    def detail(self) -> str:
+        """Figures to add to the message of a failure."""
+        return ""
+
+
+class StatusError(RuntimeError):
+    """A failure outside `jit`. It holds the `status` and the whole `result`."""
+
+    def __init__(self, status: Status, result: Any = None) -> None:
+        super().__init__(status, result)
+        self.status, self.result = status, result
+
+    def __str__(self) -> str:
+        single = self.result is not None and self.result.status.ndim == 0
+        detail = self.result.detail() if single else ""
+        return self.status.message + (f" ({detail})" if detail else "")
+
+
+def first_status(*cases: tuple[ArrayLike, ArrayLike | Status]) -> Int32[Array, ""]:
+    """The status of the first `(condition, status)` whose condition holds, or else `OK`."""
+    status = jnp.int32(Status.OK)
+    for condition, code in reversed(cases):
+        status = jnp.where(condition, jnp.asarray(code, jnp.int32), status)
+    return status
+
+
+def worst_status(*statuses: Int32[Array, ""]) -> Int32[Array, ""]:
+    """The first failure among `statuses`, or else the caveat if there is one."""
+    return first_status(*((failed(s), s) for s in statuses), *((s > 0, s) for s in statuses))
+
+
+def rounding_status(dtype: DTypeLike) -> Status:
+    """The failure to report when rounding in `dtype` hides the answer."""
+    return Status.ROUNDING if dtype == jnp.float64 else Status.NEEDS_FLOAT64
+
+
+def nan_if_failed(status: Int32[Array, ""], tree: Tree) -> Tree:
+    """Blank every leaf on a failure, so that no plausible number survives it."""
+    return jax.tree.map(lambda leaf: jnp.where(failed(status), jnp.nan, leaf), tree)

@@ -1,0 +1,64 @@
+"""Pytrees of arrays as vectors."""
+
+import operator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+Tree = TypeVar("Tree")
+
+
+def dtype_of(tree: Any) -> np.dtype:
+    """The widest dtype among the leaves."""
+    return np.result_type(*(leaf.dtype for leaf in jax.tree.leaves(tree)))
+
+
+def epsilon(tree: Any) -> float:
+    """The machine epsilon of the leaves."""
+    return float(jnp.finfo(dtype_of(tree)).eps)
+
+
+def inner(left: Any, right: Any) -> Float[Array, ""]:
+    return jax.tree.reduce(operator.add, jax.tree.map(jnp.vdot, left, right))
+
+
+def norm(tree: Any) -> Float[Array, ""]:
+    return jnp.sqrt(inner(tree, tree))
+
+
+def scale(factor: ArrayLike, tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: factor * leaf, tree)
+
+
+def add(left: Tree, right: Tree, times: ArrayLike = 1.0) -> Tree:
+    """`left + times * right`."""
+    return jax.tree.map(lambda a, b: a + times * b, left, right)
+
+
+def subtract(left: Tree, right: Tree) -> Tree:
+    return jax.tree.map(operator.sub, left, right)
+
+
+def where(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def normal_like(key: PRNGKeyArray, tree: Tree) -> Tree:
+    """Independent standard normal entries, shaped like `tree`."""
+    leaves, structure = jax.tree.flatten(tree)
+    keys = jax.random.split(key, len(leaves))
+    return structure.unflatten(
+        jax.random.normal(k, leaf.shape, leaf.dtype) for k, leaf in zip(keys, leaves, strict=True)
+    )
+
+
+def generic_like(tree: Tree) -> Tree:
+    """A constant shaped like `tree` that shares no symmetry with it: a start for iterations."""
+    generator = np.random.default_rng(0)
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(generator.standard_normal(leaf.shape), leaf.dtype), tree
+    )

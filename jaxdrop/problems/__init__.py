@@ -1,0 +1,1 @@
+"""Problems: immutable pytrees that know their risk."""

@@ -1,0 +1,71 @@
+"""The linear system behind the core's inverse and the projection on the tangent space.
+
+A change P keeps A a frame, to first order, if `P A' + A P' = 0` and each column of P is
+orthogonal to A's. The directions that break the first condition are `across(E A)` for symmetric
+E, where `across` removes from each column its part along A's. This module solves
+
+    P A' + A P' = right side,    P = 2 across(E A) / cosh
+
+for E. That is a Lyapunov equation less a term of rank f, so Woodbury's identity leaves one
+f x f matrix to invert. It is a graph Laplacian on the hidden units, with one zero for each
+group of columns that is orthogonal to all the others.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int32
+
+from jaxdrop.numerics import linalg
+from jaxdrop.problems.shallow.point import Point
+
+
+def orthogonal_groups(point: Point) -> Bool[Array, "f f"]:
+    """Which pairs of units are joined by a chain of columns that are not orthogonal."""
+    cosines = point.frame.T @ point.frame / point.shrinkage.share
+    return linalg.same_component(jnp.abs(cosines) > linalg.tie_tolerance(cosines))
+
+
+def group_count(together: Bool[Array, "f f"]) -> Int32[Array, ""]:
+    return jnp.sum(jnp.argmax(together, axis=1) == jnp.arange(len(together)), dtype=jnp.int32)
+
+
+class Constraints(eqx.Module):
+    """The factored system: O(r^2 f^2 + f^3) to build, and O(r^2 f + f^2) for each solve."""
+
+    together: Bool[Array, "f f"]
+    rotation: Float[Array, "r r"]
+    rotated_frame: Float[Array, "r f"]
+    inverse_sums: Float[Array, "r r"]
+    correction: Float[Array, "f f"]
+
+    def __init__(self, point: Point) -> None:
+        shrinkage, weight = point.shrinkage, 1 / point.cosh
+        gram = (point.frame * weight) @ point.frame.T
+        # Padding sits above the true values, so that the two never mix.
+        padding = jnp.diag(jnp.where(shrinkage.fitted, 0, 2 * jnp.trace(gram)))
+        values, self.rotation = jnp.linalg.eigh(gram + padding)
+        self.rotated_frame = frame = self.rotation.T @ point.frame
+        self.inverse_sums = 0.5 / (values[:, None] + values[None])
+
+        def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            scaled = frame * row[0][None]
+            return total + (scaled.T * row[1][None]) @ scaled, None
+
+        identity = jnp.eye(shrinkage.width, dtype=frame.dtype)
+        coupling, _ = jax.lax.scan(add_row, 0 * identity, (frame, self.inverse_sums))
+        outer = jnp.sqrt(weight.T * weight)
+        self.together = orthogonal_groups(point)
+        grouped = jnp.where(self.together, weight, 0)
+        null_projector = jnp.where(self.together, outer, 0) / jnp.sum(grouped, 1, keepdims=True)
+        outer = 4 / shrinkage.share * outer
+        factor = jax.scipy.linalg.cho_factor(identity - outer * coupling + null_projector)
+        self.correction = outer * jax.scipy.linalg.cho_solve(factor, identity)
+
+    def solve(self, right_side: Float[Array, "r r"]) -> Float[Array, "r r"]:
+        """A solution E. It is unique up to a multiple of the identity on each group."""
+        frame = self.rotated_frame
+        plain = (self.rotation.T @ right_side @ self.rotation) * self.inverse_sums
+        loads = self.correction @ jnp.sum(frame * (plain @ frame), axis=0)
+        solution = plain + ((frame * loads[None]) @ frame.T) * self.inverse_sums
+        return self.rotation @ solution @ self.rotation.T

@@ -1,0 +1,80 @@
+"""The least risk, and random weights on and off the minimizers."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.checks import as_scalar
+from jaxdrop.problems.shallow.frames import sample_frame
+from jaxdrop.problems.shallow.point import Point
+from jaxdrop.problems.shallow.problem import ShallowLinear
+from jaxdrop.problems.shallow.weights import Weights
+
+
+def _minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
+    shrinkage, _ = problem.shrinkage(problem.target.dtype)
+    fitted = jnp.arange(len(shrinkage.singular), dtype=jnp.int32) < shrinkage.rank
+    misfit = jnp.where(fitted, shrinkage.threshold, shrinkage.singular)
+    return misfit @ misfit + shrinkage.threshold * jnp.sum(shrinkage.shrunk)
+
+
+def minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
+    """The risk at every minimizer: `rho alpha^2 + sum_(k > rho) sigma_k^2 + alpha sum(s)`.
+
+    >>> print(f"{jd.minimum_risk(problem):.6f} {jd.risk(problem, w):.6f}")
+    0.172941 0.172941
+    """
+    return call(_minimum_risk, problem)
+
+
+def sample_minimizer_kernel(key: PRNGKeyArray, problem: ShallowLinear, scale_std: Any) -> Weights:
+    dtype = problem.target.dtype
+    frame_key, scale_key = jax.random.split(key)
+    shrinkage, gain = problem.shrinkage(dtype)
+    frame = sample_frame(frame_key, shrinkage.shrunk, problem.width)
+    log_scale = jnp.asarray(scale_std, dtype) * jax.random.normal(scale_key, (problem.width,), dtype)
+    w = trees.scale(jax.lax.rsqrt(gain), Point(shrinkage, frame, log_scale).weights())
+    return jax.tree.map(lambda leaf: jnp.where(shrinkage.rank > 0, leaf, jnp.nan), w)
+
+
+def sample_minimizer(
+    key: PRNGKeyArray, problem: ShallowLinear, *, scale_std: ArrayLike = 0.0
+) -> Weights:
+    """A random minimizer `W2 = U A C`, `W1 = C^-1 A' V'`; not a uniform one.
+
+    It is balanced by default. Otherwise the diagonal of `log C` is normal with the standard
+    deviation `scale_std`. For a fixed key it is differentiable in the problem.
+
+    >>> w = jd.sample_minimizer(key, problem)
+    >>> w.w1.shape, w.w2.shape
+    ((4, 3), (2, 4))
+    """
+    return call(sample_minimizer_kernel, key, problem, as_scalar("scale_std", scale_std, ends="[)"))
+
+
+def _sample_weights(
+    key: PRNGKeyArray, problem: ShallowLinear, std: Any, around: Weights | None
+) -> Weights:
+    (outputs, inputs), dtype = problem.target.shape, problem.target.dtype
+    if around is None:
+        around = Weights(
+            jnp.zeros((problem.width, inputs), dtype), jnp.zeros((outputs, problem.width), dtype)
+        )
+    return trees.add(around, trees.normal_like(key, around), jnp.asarray(std, around.w1.dtype))
+
+
+def sample_weights(
+    key: PRNGKeyArray, problem: ShallowLinear, *, std: ArrayLike, around: Any = None
+) -> Weights:
+    """A start for training: independent normal weights, centred on zero or on `around`.
+
+    >>> jd.sample_weights(key, problem, std=0.1).w1.shape
+    (4, 3)
+    """
+    around = None if around is None else problem.check(around)
+    return call(_sample_weights, key, problem, as_scalar("std", std, ends="[)"), around)

@@ -1,0 +1,101 @@
+"""The shallow linear network as a problem."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxdrop.filters.bernoulli import AbstractBernoulli
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.checks import as_count, as_floats, is_concrete
+from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.results import Mode, Part, Spectrum
+from jaxdrop.problems.shallow import reduction, spectrum
+from jaxdrop.problems.shallow.shrinkage import Shrinkage, shrink
+from jaxdrop.problems.shallow.weights import Weights, as_weights, unit_norms
+
+
+class ShallowLinear(AbstractProblem):
+    """A linear network with one hidden layer, trained with dropout on whitened data.
+
+    With `q = keep_prob` for Dropout, `q = keep_prob^2` for DropConnect and `lam = (1 - q)/q`:
+
+        I(W) = |Y - W2 W1|^2 + lam sum_i |u_i|^2 |v_i|^2      with rescaled masks
+        J(W) = I(sqrt(q) W)                                   with masks of zeros and ones
+
+    Attributes:
+        target: Y, `(outputs, inputs)`, usually `whiten(x, y).target`.
+        width: the number of hidden units.
+        filter: `Dropout` or `DropConnect`.
+
+    >>> jd.ShallowLinear(jnp.eye(2, 3), width=4, filter=jd.Dropout(keep_prob=0.7)).width
+    4
+    """
+
+    target: Float[Array, "e h"]
+    width: int = eqx.field(static=True)
+    filter: AbstractBernoulli
+
+    def __init__(self, target: Any, width: Any, filter: Any) -> None:
+        self.target = as_floats("target", target, ndim=2)
+        if is_concrete(self.target) and not np.asarray(self.target).any():
+            raise ValueError("target is zero, so there is nothing to learn and no rate")
+        self.width = as_count("width", width)
+        if not isinstance(filter, AbstractBernoulli):
+            raise ValueError(
+                f"filter must be Dropout(keep_prob=...) or DropConnect(keep_prob=...), not {filter!r}"
+            )
+        self.filter = filter
+
+    def coefficients(self, dtype: DTypeLike) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """The penalty lam, and the gain g for which the risk is `I(sqrt(g) W)`."""
+        keep_prob = jnp.asarray(self.filter.keep_prob, dtype)
+        # A traced keep probability cannot raise; NaN carries the fault to the status.
+        keep_prob = jnp.where((keep_prob > 0) & (keep_prob <= 1), keep_prob, jnp.nan)
+        survival = keep_prob**self.filter.masks_per_path
+        return (1 - survival) / survival, jnp.ones((), dtype) if self.filter.rescale else survival
+
+    def shrinkage(self, dtype: DTypeLike) -> tuple[Shrinkage, Float[Array, ""]]:
+        """What the minimizers of I share, and the gain."""
+        penalty, gain = self.coefficients(dtype)
+        return shrink(self.target.astype(dtype), penalty, self.width), gain
+
+    def rescaled(self, w: Weights) -> tuple[Shrinkage, Weights, Float[Array, ""]]:
+        """The same point for the risk I, for which all the theory is written, and the gain."""
+        shrinkage, gain = self.shrinkage(w.w1.dtype)
+        return shrinkage, trees.scale(jnp.sqrt(gain), w), gain
+
+    def check(self, w: Any) -> Weights:
+        w = as_weights(w)
+        outputs, inputs = self.target.shape
+        expected = (self.width, inputs), (outputs, self.width)
+        if (w.w1.shape, w.w2.shape) != expected:
+            raise ValueError(
+                f"this problem needs w1 of shape {expected[0]} and w2 of shape {expected[1]}, "
+                f"not {w.w1.shape} and {w.w2.shape}"
+            )
+        dtype = trees.dtype_of((w, self.target))
+        return w if dtype == w.w1.dtype else Weights(w.w1.astype(dtype), w.w2.astype(dtype))
+
+    def risk(self, w: Weights) -> Float[Array, ""]:
+        penalty, gain = self.coefficients(w.w1.dtype)
+        incoming, outgoing = unit_norms(w)
+        misfit = self.target.astype(w.w1.dtype) - gain * (w.w2 @ w.w1)
+        return jnp.sum(misfit**2) + penalty * gain**2 * (incoming @ outgoing)
+
+    def units(self, w: Weights) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        size = jnp.linalg.norm(self.target.astype(w.w1.dtype))
+        gain = self.coefficients(size.dtype)[1]
+        return jnp.sqrt(size / gain), size * jnp.sqrt(size * gain)
+
+    def reduce(self, w: Weights) -> tuple[reduction.ReducedCoordinates, reduction.Columns]:
+        return reduction.reduce(self.target.astype(w.w1.dtype), *self.coefficients(w.w1.dtype), w)
+
+    def slowest_mode(self, w: Weights, part: Part | None = None) -> Mode:
+        return spectrum.slowest_mode(*self.rescaled(w), part)
+
+    def spectrum(self, w: Weights) -> Spectrum:
+        return spectrum.whole_spectrum(*self.rescaled(w))

@@ -1,0 +1,124 @@
+"""The normal spectrum and its slowest mode, put together from the blocks of the Hessian."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32
+
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.status import (
+    Status,
+    first_status,
+    nan_if_failed,
+    rounding_status,
+    worst_status,
+)
+from jaxdrop.problems.results import Mode, Part, Spectrum
+from jaxdrop.problems.shallow import core, outer
+from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, joined
+from jaxdrop.problems.shallow.point import locate
+from jaxdrop.problems.shallow.shrinkage import Shrinkage
+from jaxdrop.problems.shallow.unfiltered import Factorization
+from jaxdrop.problems.shallow.weights import Weights
+
+# A rate with a larger estimated relative error is withheld.
+_RELATIVE_ERROR = 1e-3
+# The largest dense matrix that the whole spectrum may need: 0.5 GB in float64.
+MAX_ORDER = 8192
+
+
+def _smallest_with_error(found: Eigenvalues) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The error reaches down to the lowest that any entry could be, not only the smallest."""
+    values = found.or_infinity()
+    smallest = jnp.min(values)
+    errors = jnp.where(found.multiplicities > 0, found.errors - (values - smallest), 0)
+    return smallest, jnp.max(errors)
+
+
+def _status(
+    located: Int32[Array, ""], found: Eigenvalues, extra_zeros: Int32[Array, ""]
+) -> Int32[Array, ""]:
+    smallest, error = _smallest_with_error(found)
+    coarse = rounding_status(smallest.dtype)
+    # In float32 a true gap of one part in 1e5 passes for a tie, and hides the slowest mode.
+    tied = Status.EXTRA_ZEROS if smallest.dtype == jnp.float64 else coarse
+    accurate = error <= _RELATIVE_ERROR * smallest
+    return worst_status(located, first_status((~accurate, coarse), (extra_zeros > 0, tied)))
+
+
+def slowest_mode(shrinkage: Shrinkage, w: Weights, gain: Array, part: Part | None) -> Mode:
+    """The slowest mode of the risk with rescaled masks, its eigenvalue multiplied by `gain`."""
+    point, distance, status = locate(shrinkage, w)
+    shrinkage = point.shrinkage
+
+    def unfiltered() -> tuple[Eigenvalues, Weights, Array]:
+        factors = Factorization(shrinkage, w)
+        found = factors.eigenvalues(shrinkage).within(part)
+        position = jnp.argmin(found.or_infinity())
+        zeros = factors.extra_zeros(shrinkage)
+        return found.take(position[None]), factors.direction(position), zeros
+
+    inner, inner_direction, zeros = jax.lax.cond(
+        shrinkage.penalty == 0, unfiltered, lambda: core.slowest_core_mode(point)
+    )
+    indices = outer.slowest_tail_indices(shrinkage)
+    found = joined(inner, outer.outer_eigenvalues(point, w, indices)).within(part)
+    position = jnp.argmin(found.or_infinity())
+    direction = jax.lax.cond(
+        position == 0,
+        lambda: trees.scale(1 / trees.norm(inner_direction), inner_direction),
+        lambda: outer.outer_direction(shrinkage, w, indices, position - 1),
+    )
+    zeros += outer.outer_zeros(shrinkage)
+    status = _status(status, found, zeros)
+    value, error = nan_if_failed(status, trees.scale(gain, _smallest_with_error(found)))
+    return Mode(
+        value=value,
+        error=error,
+        part=found.parts[position],
+        direction=nan_if_failed(status, direction),
+        distance=distance / jnp.sqrt(gain),
+        extra_zeros=zeros,
+        status=status,
+    )
+
+
+def whole_spectrum(shrinkage: Shrinkage, w: Weights, gain: Array) -> Spectrum:
+    """The normal spectrum of the risk with rescaled masks, multiplied by `gain`."""
+    (width, inputs), outputs = w.w1.shape, len(w.w2)
+    order = core.core_size(len(shrinkage.shrunk), width)
+    if order > MAX_ORDER:
+        raise ValueError(
+            f"the whole spectrum needs a dense matrix of order {order:,}, and the limit is "
+            f"{MAX_ORDER:,}; sharp_rate gives the smallest eigenvalue at any size"
+        )
+    size = max(order, (min(outputs, width) + 1) * (min(inputs, width) + 1))
+    point, distance, status = locate(shrinkage, w)
+    shrinkage = point.shrinkage
+
+    def unfiltered() -> tuple[Eigenvalues, Array]:
+        factors = Factorization(shrinkage, w)
+        return factors.eigenvalues(shrinkage).padded(size), factors.extra_zeros(shrinkage)
+
+    def filtered() -> tuple[Eigenvalues, Array]:
+        found, zeros = core.core_eigenvalues(point)
+        return found.padded(size), zeros
+
+    inner, zeros = jax.lax.cond(shrinkage.penalty == 0, unfiltered, filtered)
+    indices = jnp.arange(len(shrinkage.singular), dtype=jnp.int32)
+    found = joined(inner, outer.outer_eigenvalues(point, w, indices))
+    found = found.take(jnp.argsort(found.or_infinity()))
+    real = found.multiplicities > 0
+    values = jnp.where(real, found.values, jnp.max(found.values, where=real, initial=0))
+    error = jnp.max(found.errors, where=real, initial=0)
+    zeros += outer.outer_zeros(shrinkage)
+    status = _status(status, found, zeros)
+    values, error = nan_if_failed(status, (gain * values, gain * error))
+    return Spectrum(
+        values=values,
+        multiplicities=found.multiplicities,
+        parts=found.parts,
+        error=error,
+        distance=distance / jnp.sqrt(gain),
+        extra_zeros=zeros,
+        status=status,
+    )

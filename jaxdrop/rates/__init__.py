@@ -1,0 +1,1 @@
+"""Convergence rates: by eigenvalue, by simulation, and as published."""

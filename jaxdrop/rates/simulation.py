@@ -1,0 +1,207 @@
+"""The rate by renormalised simulation of the nonlinear flow.
+
+This is the independent witness: it sees the problem through its gradient alone. From a small
+displacement of the limit it runs the flow for a window of time, then starts again from the final
+gradient, which has no part along the minimizers.
+
+1. A scouting run from a random displacement finds the time scale of the slowest mode.
+2. Windows of that length isolate the mode. Plain restarts would sit on a plateau when slow modes
+   cluster, so each start is made orthogonal to the earlier ones and the best mix is taken.
+3. The flow is started along that mode, and the slope of its log gradient norm is the rate.
+"""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxdrop.dynamics.convergence import converge
+from jaxdrop.dynamics.integrator import Settings, gradient_noise
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.chebyshev import Chebyshev
+from jaxdrop.numerics.lanczos import top_eigenpair
+from jaxdrop.numerics.status import (
+    Result,
+    Status,
+    failed,
+    first_status,
+    nan_if_failed,
+)
+from jaxdrop.problems.interface import AbstractCoordinates, AbstractProblem
+
+# Displacements, relative to the problem's unit of length.
+_SCOUT_SIZE, _PROBE_SIZE = 1e-4, 1e-6
+# A window lasts this many decay times of the slowest mode.
+_DECAY_TIMES = 3.0
+# Equal steps make a window one fixed function of the Hessian, with exactly its eigenvectors.
+# They shrink each stiff mode to 0.39^28 = 4e-12 of its size.
+_STEPS_PER_QUARTER = 7
+_REFINEMENT = 4
+_MAX_WINDOWS, _MAX_SEARCHES = 200, 4
+_RELATIVE_ERROR = 1e-2
+
+
+class SimulatedRate(Result):
+    """The measured decay rate, and an estimate of its absolute `error`."""
+
+    value: Float[Array, ""]
+    error: Float[Array, ""]
+
+
+class _Window(NamedTuple):
+    displacement: Any
+    gradient: Any
+    norms: Float[Array, " 4"]
+    slopes: Float[Array, " 3"]
+
+
+class _Neighbourhood(eqx.Module):
+    """The flow near a limit, in terms of the displacement from it."""
+
+    coordinates: AbstractCoordinates
+    limit: Any
+    # The limit's own tiny gradient. Taking it off makes the limit an exact equilibrium.
+    residual: Any
+    curvature: Float[Array, ""]
+    noise: Float[Array, ""]
+    length: Float[Array, ""]
+
+    def displaced(self, direction: Any, size: float) -> Any:
+        return trees.scale(size * self.length / trees.norm(direction), direction)
+
+    def window(self, displacement: Any, duration: Array, refinement: Array | int = 1) -> _Window:
+        """Run for `duration`; the gradient's norm is read at the end of each quarter."""
+
+        def field(t: Any, y: Any, args: Any) -> Any:
+            return trees.subtract(self.residual, self.coordinates.gradient(trees.add(self.limit, y)))
+
+        term, solver, steps = diffrax.ODETerm(field), Chebyshev(), _STEPS_PER_QUARTER * refinement
+        step_size = duration / jnp.asarray(4 * steps, duration.dtype)
+
+        def step(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            y, velocity = carry
+            y, _, _, velocity, _ = solver.step(term, 0, step_size, y, self.curvature, velocity, False)
+            return y, velocity
+
+        def quarter(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:
+            carry = jax.lax.fori_loop(0, steps, step, carry)
+            return carry, trees.norm(carry[1])
+
+        start = displacement, field(0, displacement, None)
+        (displacement, velocity), norms = jax.lax.scan(quarter, start, length=4)
+        slopes = -jnp.diff(jnp.log(norms)) * 4 / duration
+        return _Window(displacement, trees.scale(-1, velocity), norms, slopes)
+
+
+class _Estimate(NamedTuple):
+    direction: Any
+    rate: Float[Array, ""]
+    error: Float[Array, ""]
+
+
+def _scout(key: PRNGKeyArray, near: _Neighbourhood) -> tuple[_Estimate, Bool[Array, ""]]:
+    """Run until the gradient nears rounding. Returns the last slope, and whether the run escaped.
+
+    A restart from the gradient favours fast modes, so only this unbroken run can show that no
+    much slower mode hides under the others.
+    """
+    # A symmetric displacement would never excite some modes.
+    start = near.displaced(trees.normal_like(key, near.limit), _SCOUT_SIZE)
+
+    def escaped(displacement: Any) -> Bool[Array, ""]:
+        return ~(trees.norm(displacement) < 10 * _SCOUT_SIZE * near.length)
+
+    def going(carry: tuple[Any, _Estimate, Array, Array]) -> Bool[Array, ""]:
+        displacement, _, audible, windows = carry
+        return audible & ~escaped(displacement) & (windows < _MAX_WINDOWS)
+
+    def advance(carry: tuple[Any, _Estimate, Array, Array]) -> tuple[Any, _Estimate, Array, Array]:
+        displacement, estimate, _, windows = carry
+        window = near.window(displacement, _DECAY_TIMES / estimate.rate)
+        audible = window.norms[-1] > 30 * near.noise
+        rate = jnp.clip(window.slopes[-1], estimate.rate / 8, estimate.rate)
+        latest = _Estimate(window.gradient, rate, estimate.error)
+        return window.displacement, trees.where(audible, latest, estimate), audible, windows + 1
+
+    first = _Estimate(start, near.curvature, jnp.full_like(near.curvature, jnp.inf))
+    displacement, estimate, _, _ = jax.lax.while_loop(going, advance, (start, first, True, 0))
+    return estimate, escaped(displacement)
+
+
+def _isolate_and_measure(near: _Neighbourhood, estimate: _Estimate) -> _Estimate:
+    duration = _DECAY_TIMES / estimate.rate
+    size = _PROBE_SIZE * near.length
+    mode = top_eigenpair(
+        lambda direction: near.window(trees.scale(size, direction), duration).gradient,
+        estimate.direction,
+        tolerance=1e-6,
+        size=10,
+        max_cycles=30,
+    )
+    # One more window, so that what the mix has of stiff modes is gone before the slope is read.
+    start = near.displaced(mode.vector, _PROBE_SIZE)
+    refinements = jnp.array([1, _REFINEMENT])
+    windows = jax.lax.map(lambda factor: near.window(start, duration, factor), refinements)
+    coarse, fine = windows.slopes[:, -1]
+    # The solver is of second order, which gives the error of the finer run.
+    stepping = (fine - coarse) / (_REFINEMENT**2 - 1)
+    drift = jnp.abs(fine - windows.slopes[1, -2])
+    unsettled = mode.residual / jnp.abs(mode.value) + near.noise / windows.norms[1, -1]
+    return _Estimate(mode.vector, fine + stepping, jnp.abs(stepping) + drift + unsettled * fine)
+
+
+def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, limit: Any) -> SimulatedRate:
+    """The simulated rate at weights that the flow has converged to."""
+    dtype = trees.dtype_of(limit)
+    if dtype != jnp.float64:
+        # The scouting run needs nine digits between its start and rounding.
+        blank = jnp.array(jnp.nan, dtype)
+        return SimulatedRate(blank, blank, status=jnp.int32(Status.NEEDS_FLOAT64))
+    coordinates, state = problem.reduce(limit)
+    length, gradient_unit = problem.units(limit)
+    noise = gradient_noise(coordinates, state) + trees.epsilon(state) * gradient_unit
+    curvature = 1.05 * coordinates.curvature_bound(state)
+    near = _Neighbourhood(coordinates, state, coordinates.gradient(state), curvature, noise, length)
+    scouted, escaped = _scout(key, near)
+
+    def too_short(carry: tuple[_Estimate, Array, Array]) -> Bool[Array, ""]:
+        """A window well under the decay time found might have favoured a faster mode."""
+        estimate, assumed, searches = carry
+        return (0 < estimate.rate) & (estimate.rate < 0.7 * assumed) & (searches < _MAX_SEARCHES)
+
+    def search(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
+        return _isolate_and_measure(near, carry[0]), carry[0].rate, carry[2] + 1
+
+    assumed = jnp.where(escaped, 0, 2 * scouted.rate)
+    estimate, assumed, _ = jax.lax.while_loop(too_short, search, (scouted, assumed, 0))
+    settled = (estimate.error <= _RELATIVE_ERROR * estimate.rate) & (estimate.rate >= 0.7 * assumed)
+    status = first_status(
+        (~jnp.isfinite(noise), Status.INVALID_INPUT),
+        (escaped, Status.NOT_A_MINIMIZER),
+        (~settled, Status.UNRESOLVED),
+    )
+    return SimulatedRate(*nan_if_failed(status, (estimate.rate, estimate.error)), status=status)
+
+
+def _simulated_rate(key: PRNGKeyArray, problem: AbstractProblem, w0: Any) -> SimulatedRate:
+    run = converge(problem, w0, Settings(), 2, None)
+    rate = rate_at_limit(key, problem, run.weights)
+    return eqx.tree_at(lambda r: r.status, rate, jnp.where(failed(run.status), run.status, rate.status))
+
+
+def simulated_rate(
+    key: PRNGKeyArray, problem: AbstractProblem, w0: Any, *, throw: bool = True
+) -> SimulatedRate:
+    """The asymptotic rate of the flow from `w0`, measured as one measures a Lyapunov exponent.
+
+    It runs the flow to its limit, then times the decay of small displacements from there. It
+    uses no Hessian and nothing of `sharp_rate`. It needs float64.
+
+    >>> print(f"{jd.simulated_rate(key, problem, w).value:.4f}")
+    0.1471
+    """
+    return call(_simulated_rate, key, problem, problem.check(w0), throw=throw)

@@ -1,0 +1,116 @@
+"""Both rates for the limit that a run really reaches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
+
+from jaxdrop.dynamics.convergence import converge, converge_with_progress
+from jaxdrop.dynamics.flow import DEFAULT_RECORDS, flow_settings
+from jaxdrop.dynamics.integrator import DEFAULT_MAX_STEPS, Settings
+from jaxdrop.dynamics.trajectory import Trajectory
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.checks import as_scalar
+from jaxdrop.numerics.status import Result, worst_status
+from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.results import Rate
+from jaxdrop.rates.eigenvalue import sharp_rate_kernel
+from jaxdrop.rates.published import window_fit_kernel
+from jaxdrop.rates.simulation import SimulatedRate, rate_at_limit
+
+DEFAULT_TOLERANCE = 1e-3
+
+
+class Verification(Result):
+    """The rate at a run's limit, three ways.
+
+    Attributes:
+        eigenvalue: the exact rate; `rate` has its details.
+        simulated: the measured rate, with the absolute error `simulated_error`.
+        window_fit: the published estimate. It is NaN for a run that starts at its limit.
+        difference: `|simulated - eigenvalue| / eigenvalue`.
+        agrees: whether that is within the tolerance. Disagreement is a finding, not a failure.
+        run: the flow's `Trajectory`.
+    """
+
+    eigenvalue: Float[Array, ""]
+    simulated: Float[Array, ""]
+    simulated_error: Float[Array, ""]
+    window_fit: Float[Array, ""]
+    difference: Float[Array, ""]
+    agrees: Bool[Array, ""]
+    rate: Rate
+    run: Trajectory
+
+    @property
+    def weights(self) -> Any:
+        """The limit."""
+        return self.run.weights
+
+    @property
+    def part(self) -> Int32[Array, "*batch"]:
+        """The `Part` of the spectrum that sets the rate."""
+        return self.rate.part
+
+    def detail(self) -> str:
+        return self.rate.detail() if self.run.ok else self.run.detail()
+
+
+def _compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: Any) -> Verification:
+    difference = jnp.abs(simulated.value - rate.value) / rate.value
+    return Verification(
+        eigenvalue=rate.value,
+        simulated=simulated.value,
+        simulated_error=simulated.error,
+        window_fit=window_fit_kernel(run).value,
+        difference=difference,
+        agrees=difference <= jnp.asarray(tolerance, difference.dtype),
+        rate=rate,
+        run=run,
+        status=worst_status(run.status, rate.status, simulated.status),
+    )
+
+
+def _verify(
+    key: PRNGKeyArray, problem: AbstractProblem, w0: Any, settings: Settings, tolerance: Any
+) -> Verification:
+    run = converge(problem, w0, settings, DEFAULT_RECORDS, None)
+    rate = sharp_rate_kernel(problem, run.weights)
+    return _compare(run, rate, rate_at_limit(key, problem, run.weights), tolerance)
+
+
+def verify(
+    key: PRNGKeyArray,
+    problem: AbstractProblem,
+    w0: Any,
+    *,
+    tolerance: ArrayLike = DEFAULT_TOLERANCE,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    progress: Callable[[str], None] | None = None,
+    throw: bool = True,
+) -> Verification:
+    """Run the flow from `w0` to its limit, and get the rate there by eigenvalue and by simulation.
+
+    Args:
+        tolerance: the relative difference up to which the two rates agree.
+        max_steps: the number of steps at which the flow gives up.
+        progress: called with a line of text as the work goes on, such as `print`.
+            It cannot be used under `jit` or `vmap`.
+
+    >>> print(jd.verify(key, problem, jd.sample_weights(key, problem, std=0.1)).agrees)
+    True
+    """
+    w0, settings = problem.check(w0), flow_settings(None, None, max_steps)
+    tolerance = as_scalar("tolerance", tolerance)
+    if progress is None:
+        return call(_verify, key, problem, w0, settings, tolerance, throw=throw)
+
+    progress("gradient flow: compiling")
+    run = converge_with_progress(progress, problem, w0, settings, DEFAULT_RECORDS, None)
+    progress("rate by eigenvalue")
+    rate = call(sharp_rate_kernel, problem, run.weights, None, throw=False)
+    progress("rate by simulation")
+    simulated = call(rate_at_limit, key, problem, run.weights, throw=False)
+    return call(_compare, run, rate, simulated, tolerance, throw=throw)

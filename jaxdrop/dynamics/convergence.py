@@ -119,6 +119,7 @@ def _next_piece(flow: Convergence) -> tuple[Convergence, Bool[Array, ""]]:
 
 def converge_with_progress(progress: Callable[[str], None], *args: Any) -> Trajectory:
     """`converge`, with a report between compiled pieces: a callback would defeat JAX's cache."""
+    progress("gradient flow")
     flow, finished = call(begin, *args), False
     while not finished:
         flow, done = call(_next_piece, flow)

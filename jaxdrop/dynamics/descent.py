@@ -23,14 +23,14 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.interface import AbstractProblem, Coordinates
+from jaxdrop.problems.interface import AbstractProblem, Coordinates, checked
 
 # Unrolling spares the copies of the state that XLA makes once an iteration.
 _UNROLL = 4
 
 
 def _descend(
-    inputs: tuple[AbstractProblem, Any, Any, Any],
+    inputs: tuple[AbstractProblem, Any, tuple[Any, Any]],
     *,
     optimizer: Any,
     nesterov: bool,
@@ -39,7 +39,7 @@ def _descend(
     observe: Observer | None,
     reduced: bool,
 ) -> Trajectory:
-    problem, w0, step_size, momentum = inputs
+    problem, w0, (step_size, momentum) = inputs
     dtype = trees.dtype_of(w0)
     coordinates, state = problem.reduce(w0) if reduced else (Coordinates(problem), w0)
     if optimizer is None:
@@ -60,7 +60,11 @@ def _descend(
     counts = np.append(np.arange(0, steps, stride), steps)
     carry, pieces = (state, optimizer.init(state)), []
     whole = steps // stride
-    for length, starts in (stride, counts[:whole]), (steps % stride, counts[whole:-1]), (0, [steps]):
+    for length, starts in (
+        (stride, counts[:whole]),
+        (steps % stride, counts[whole:-1]),
+        (0, [steps]),
+    ):
         if len(starts):
             body = jax.checkpoint(functools.partial(segment, length), prevent_cse=False)
             carry, piece = jax.lax.scan(body, carry, jnp.asarray(starts))
@@ -80,10 +84,10 @@ def _gradient_descent(
     problem: AbstractProblem, w0: Any, step_size: Any, momentum: Any, **options: Any
 ) -> Trajectory:
     scalars = jax.tree.map(lambda x: jnp.asarray(x, trees.dtype_of(w0)), (step_size, momentum))
-    inputs, descend = (problem, w0, *scalars), functools.partial(_descend, **options)
+    inputs, descend = (problem, w0, scalars), functools.partial(_descend, **options)
     # An optimiser that works entry by entry, as Adam does, depends on the coordinates.
     if options["optimizer"] is not None:
-        return descend(inputs, reduced=False)
+        return _descend(inputs, reduced=False, **options)
     return with_derivative_of(
         functools.partial(descend, reduced=False), functools.partial(descend, reduced=True), inputs
     )
@@ -126,7 +130,7 @@ def gradient_descent(
     return call(
         _gradient_descent,
         problem,
-        problem.check(w0),
+        checked(problem, w0),
         None if step_size is None else as_scalar("step_size", step_size),
         None if momentum is None else as_scalar("momentum", momentum, 0, 1, "[)"),
         optimizer=optimizer,

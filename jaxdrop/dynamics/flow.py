@@ -25,7 +25,7 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.chebyshev import Chebyshev
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.interface import AbstractProblem, Coordinates
+from jaxdrop.problems.interface import AbstractProblem, Coordinates, checked
 
 DEFAULT_RECORDS = 101
 _CHECKPOINTS = 32
@@ -125,7 +125,7 @@ def gradient_flow(
         t1: the final time; such a flow has a reverse-mode derivative. Without it the flow runs
             until the gradient's norm is under `1e-12 |Y|^(3/2)`, or 1e-5 of that unit in float32.
         solver: a diffrax solver for ODEs. The default is `Chebyshev`.
-        rtol: a step's error relative to the weights: 1e-7 by default, and 1e-5 in float32.
+        rtol: a step's error relative to the weights: 3e-7 by default, and 1e-5 in float32.
         max_steps: the number of steps at which the run gives up.
         records: how many records to keep. With `t1` they are evenly spaced from 0.
         observe: a function `(problem, w) -> pytree` to record, such as `risk`.
@@ -134,7 +134,7 @@ def gradient_flow(
     >>> print(run.gradient_norms[-1] < 1e-12)
     True
     """
-    w0, settings = problem.check(w0), flow_settings(solver, rtol, max_steps)
+    w0, settings = checked(problem, w0), flow_settings(solver, rtol, max_steps)
     records = as_count("records", records, least=2)
     if t1 is None:
         return call(converge, problem, w0, settings, records, observe, throw=throw)

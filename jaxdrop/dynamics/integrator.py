@@ -22,7 +22,8 @@ from jaxdrop.numerics.status import Status, first_status
 from jaxdrop.problems.interface import AbstractCoordinates
 
 DEFAULT_MAX_STEPS = 1_000_000
-_ERROR_PER_MOVE = 1e-2
+# This keeps the late decay rate of a run right to about 0.1%.
+_ERROR_PER_MOVE = 2.5e-3
 # The curvature changes slowly, and bounding it costs as much as a short step.
 _STEPS_PER_SURVEY = 10
 _CONTROLLER = diffrax.PIDController(rtol=0.0, atol=1.0, factormax=4.0, safety=0.8)
@@ -98,7 +99,9 @@ class Integrator(eqx.Module):
             return curvature, noise, run.steps + _STEPS_PER_SURVEY
 
         curvature, noise, next_survey = jax.lax.cond(
-            run.steps >= run.next_survey, survey, lambda: (run.curvature, run.noise, run.next_survey)
+            run.steps >= run.next_survey,
+            survey,
+            lambda: (run.curvature, run.noise, run.next_survey),
         )
         solver, terms = _adaptive(self.solver, self.rtol), self._terms()
         last = run.step_size >= end - run.time
@@ -161,7 +164,7 @@ class Settings(eqx.Module):
     max_steps: Any = DEFAULT_MAX_STEPS
 
     def tolerance(self, dtype: np.dtype) -> Float[Array, ""]:
-        default = 1e-7 if dtype == jnp.float64 else 1e-5
+        default = 3e-7 if dtype == jnp.float64 else 1e-5
         return jnp.asarray(default if self.rtol is None else self.rtol, dtype)
 
     def start(self, coordinates: AbstractCoordinates, state: Any) -> tuple[Integrator, Run]:

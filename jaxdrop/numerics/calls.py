@@ -1,5 +1,6 @@
 """The one wrapper between a public function and its kernel."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -25,9 +26,40 @@ def precise(function: Callable[..., Output]) -> Callable[..., Output]:
     return wrapped
 
 
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["rest"])
+@dataclasses.dataclass(frozen=True)
+class _Split:
+    """A pytree as its arrays and a static rest.
+
+    `equinox.filter_jit` does the same, but adds 0.2 ms to a call, and a rate takes under 1 ms.
+    """
+
+    arrays: list[Any]
+    rest: tuple[Any, tuple[Any, ...]]
+
+    @classmethod
+    def of(cls, tree: Any) -> "_Split":
+        leaves, structure = jax.tree.flatten(tree)
+        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        others = tuple(
+            x if array is None else None for x, array in zip(leaves, arrays, strict=True)
+        )
+        return cls(arrays, (structure, others))
+
+    def joined(self) -> Any:
+        structure, others = self.rest
+        pairs = zip(self.arrays, others, strict=True)
+        return structure.unflatten(other if array is None else array for array, other in pairs)
+
+
 @functools.cache
-def _compiled(kernel: Callable[..., Output]) -> Callable[..., Output]:
-    return eqx.filter_jit(precise(kernel))
+def _compiled(kernel: Callable[..., Any]) -> Callable[[_Split], _Split]:
+    def run(inputs: _Split) -> _Split:
+        args, kwargs = inputs.joined()
+        return _Split.of(precise(kernel)(*args, **kwargs))
+
+    run.__name__ = kernel.__name__
+    return jax.jit(run)
 
 
 def raise_on_failure(result: Any) -> None:
@@ -40,7 +72,7 @@ def raise_on_failure(result: Any) -> None:
 
 def call(kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any) -> Output:
     """Run `kernel` under `jit`. Arrays are traced; every other argument is static."""
-    result = _compiled(kernel)(*args, **kwargs)
+    result = _compiled(kernel)(_Split.of((args, kwargs))).joined()
     if throw:
         raise_on_failure(result)
     return result

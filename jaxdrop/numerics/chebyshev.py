@@ -66,7 +66,7 @@ class Chebyshev(diffrax.AbstractAdaptiveSolver):
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
-    ) -> tuple[Any, Any, dict[str, Any], Any, diffrax.RESULTS]:
+    ) -> tuple[Any, Any, dict[str, Any], Any, Any]:
         control = terms.contr(t0, t1)
         field0 = solver_state
         if made_jump is not False:

@@ -51,8 +51,10 @@ def normal_like(key: PRNGKeyArray, tree: Tree) -> Tree:
     """Independent standard normal entries, shaped like `tree`."""
     leaves, structure = jax.tree.flatten(tree)
     keys = jax.random.split(key, len(leaves))
-    return structure.unflatten(
-        jax.random.normal(k, leaf.shape, leaf.dtype) for k, leaf in zip(keys, leaves, strict=True)
+    return jax.tree.map(
+        lambda key, leaf: jax.random.normal(key, leaf.shape, leaf.dtype),
+        jax.tree.unflatten(structure, keys),
+        tree,
     )
 
 

@@ -94,6 +94,13 @@ class Coordinates(AbstractCoordinates):
         return state
 
 
+def checked(problem: AbstractProblem, w: Any) -> Any:
+    """`problem.check(w)`, without the cost of binding an Equinox method on every call."""
+    if not isinstance(problem, AbstractProblem):
+        raise ValueError(f"expected a problem such as ShallowLinear, not {type(problem).__name__}")
+    return type(problem).check(problem, w)
+
+
 def risk(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
     """The exact risk `D(W) = E loss(F * W)`, the mean over all masks F.
 
@@ -101,4 +108,4 @@ def risk(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
     >>> print(f"{jd.risk(problem, w):.3f}")
     1.000
     """
-    return call(type(problem).risk, problem, problem.check(w))
+    return call(type(problem).risk, problem, checked(problem, w))

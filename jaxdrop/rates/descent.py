@@ -12,7 +12,8 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.linalg import sqrt_or_zero
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed, worst_status
-from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.interface import AbstractProblem, checked
+from jaxdrop.problems.results import Rate
 from jaxdrop.rates.eigenvalue import as_rayleigh_quotient, constant, sharp_rate_kernel
 
 
@@ -68,9 +69,8 @@ def _best_nesterov_step(smallest: Array, largest: Array, momentum: Array) -> Arr
 
 
 def _descent_rate(
-    problem: AbstractProblem, w: Any, step_size: Any, momentum: Any, nesterov: bool
+    problem: AbstractProblem, w: Any, rate: Rate, step_size: Any, momentum: Any, nesterov: bool
 ) -> DescentRate:
-    rate = sharp_rate_kernel(problem, w)
     smallest, momentum = rate.value, jnp.asarray(momentum, rate.value.dtype)
     coordinates, state = constant(problem).reduce(constant(w))
     tolerance = trees.epsilon(w) ** 0.5
@@ -123,4 +123,6 @@ def descent_rate(
     """
     step_size = None if step_size is None else as_scalar("step_size", step_size)
     momentum = as_scalar("momentum", momentum, 0, 1, "[)")
-    return call(_descent_rate, problem, problem.check(w), step_size, momentum, nesterov, throw=throw)
+    w = checked(problem, w)
+    rate = call(sharp_rate_kernel, problem, w, None, throw=False)
+    return call(_descent_rate, problem, w, rate, step_size, momentum, nesterov, throw=throw)

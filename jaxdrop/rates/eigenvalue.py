@@ -4,12 +4,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call, precise
-from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 
 
@@ -68,7 +67,7 @@ def sharp_rate(
     0.1471 CORE
     """
     part = None if part is None else Part(part)
-    return call(sharp_rate_kernel, problem, problem.check(w), part, throw=throw)
+    return call(sharp_rate_kernel, problem, checked(problem, w), part, throw=throw)
 
 
 def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mode:
@@ -77,7 +76,7 @@ def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mod
     >>> jd.slowest_mode(problem, w).direction.w1.shape
     (4, 3)
     """
-    return call(type(problem).slowest_mode, problem, problem.check(w), throw=throw)
+    return call(type(problem).slowest_mode, problem, checked(problem, w), throw=throw)
 
 
 def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Spectrum:
@@ -90,4 +89,4 @@ def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> 
     >>> print(spectrum.multiplicities.sum())  # 20 weights, less 6 along the minimizers
     14
     """
-    return call(type(problem).spectrum, problem, problem.check(w), throw=throw)
+    return call(type(problem).spectrum, problem, checked(problem, w), throw=throw)

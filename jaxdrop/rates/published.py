@@ -17,10 +17,10 @@ DEFAULT_WINDOW = 0.1
 
 
 def _explicit_rate(problem: ShallowLinear) -> Float[Array, ""]:
-    shrinkage, gain = problem.shrinkage(problem.target.dtype)
+    shrinkage, factor = problem.shrinkage(problem.target.dtype)
     narrow = shrinkage.rank == problem.width
     upper = jnp.where(narrow, shrinkage.singular[shrinkage.rank - 1], shrinkage.threshold)
-    rate = 2 * gain * jnp.maximum(upper - shrinkage.first_unfitted, 0)
+    rate = 2 * factor * jnp.maximum(upper - shrinkage.first_unfitted, 0)
     return jnp.where(shrinkage.rank > 0, rate, jnp.nan)
 
 

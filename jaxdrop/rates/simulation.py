@@ -18,8 +18,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxdrop.dynamics.convergence import converge
-from jaxdrop.dynamics.integrator import Settings, gradient_noise
+from jaxdrop.dynamics.flow import gradient_flow
+from jaxdrop.dynamics.integrator import gradient_noise
+from jaxdrop.dynamics.trajectory import Trajectory
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.chebyshev import Chebyshev
@@ -41,6 +42,8 @@ _DECAY_TIMES = 3.0
 # They shrink each stiff mode to 0.39^28 = 4e-12 of its size.
 _STEPS_PER_QUARTER = 7
 _REFINEMENT = 4
+# With fewer than about ten stages, the solver's error depends on their number.
+_LEAST_STIFFNESS = 40.0
 _MAX_WINDOWS, _MAX_SEARCHES = 200, 4
 _RELATIVE_ERROR = 1e-2
 
@@ -77,14 +80,16 @@ class _Neighbourhood(eqx.Module):
         """Run for `duration`; the gradient's norm is read at the end of each quarter."""
 
         def field(t: Any, y: Any, args: Any) -> Any:
-            return trees.subtract(self.residual, self.coordinates.gradient(trees.add(self.limit, y)))
+            return trees.subtract(
+                self.residual, self.coordinates.gradient(trees.add(self.limit, y))
+            )
 
         term, solver, steps = diffrax.ODETerm(field), Chebyshev(), _STEPS_PER_QUARTER * refinement
-        step_size = duration / jnp.asarray(4 * steps, duration.dtype)
+        size = duration / jnp.asarray(4 * steps, duration.dtype)
+        radius = jnp.maximum(self.curvature, _LEAST_STIFFNESS / size)
 
-        def step(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            y, velocity = carry
-            y, _, _, velocity, _ = solver.step(term, 0, step_size, y, self.curvature, velocity, False)
+        def step(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            y, _, _, velocity, _ = solver.step(term, 0, size, carry[0], radius, carry[1], False)
             return y, velocity
 
         def quarter(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:
@@ -128,7 +133,8 @@ def _scout(key: PRNGKeyArray, near: _Neighbourhood) -> tuple[_Estimate, Bool[Arr
         return window.displacement, trees.where(audible, latest, estimate), audible, windows + 1
 
     first = _Estimate(start, near.curvature, jnp.full_like(near.curvature, jnp.inf))
-    displacement, estimate, _, _ = jax.lax.while_loop(going, advance, (start, first, True, 0))
+    carry = start, first, jnp.array(True), jnp.array(0)
+    displacement, estimate, _, _ = jax.lax.while_loop(going, advance, carry)
     return estimate, escaped(displacement)
 
 
@@ -142,7 +148,6 @@ def _isolate_and_measure(near: _Neighbourhood, estimate: _Estimate) -> _Estimate
         size=10,
         max_cycles=30,
     )
-    # One more window, so that what the mix has of stiff modes is gone before the slope is read.
     start = near.displaced(mode.vector, _PROBE_SIZE)
     refinements = jnp.array([1, _REFINEMENT])
     windows = jax.lax.map(lambda factor: near.window(start, duration, factor), refinements)
@@ -154,9 +159,9 @@ def _isolate_and_measure(near: _Neighbourhood, estimate: _Estimate) -> _Estimate
     return _Estimate(mode.vector, fine + stepping, jnp.abs(stepping) + drift + unsettled * fine)
 
 
-def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, limit: Any) -> SimulatedRate:
-    """The simulated rate at weights that the flow has converged to."""
-    dtype = trees.dtype_of(limit)
+def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) -> SimulatedRate:
+    """The simulated rate at the end of a flow that was run to convergence."""
+    limit, dtype = run.weights, trees.dtype_of(run.weights)
     if dtype != jnp.float64:
         # The scouting run needs nine digits between its start and rounding.
         blank = jnp.array(jnp.nan, dtype)
@@ -171,26 +176,20 @@ def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, limit: Any) -> Si
     def too_short(carry: tuple[_Estimate, Array, Array]) -> Bool[Array, ""]:
         """A window well under the decay time found might have favoured a faster mode."""
         estimate, assumed, searches = carry
-        return (0 < estimate.rate) & (estimate.rate < 0.7 * assumed) & (searches < _MAX_SEARCHES)
+        return (estimate.rate > 0) & (estimate.rate < 0.7 * assumed) & (searches < _MAX_SEARCHES)
 
     def search(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
         return _isolate_and_measure(near, carry[0]), carry[0].rate, carry[2] + 1
 
     assumed = jnp.where(escaped, 0, 2 * scouted.rate)
-    estimate, assumed, _ = jax.lax.while_loop(too_short, search, (scouted, assumed, 0))
+    estimate, assumed, _ = jax.lax.while_loop(too_short, search, (scouted, assumed, jnp.array(0)))
     settled = (estimate.error <= _RELATIVE_ERROR * estimate.rate) & (estimate.rate >= 0.7 * assumed)
     status = first_status(
-        (~jnp.isfinite(noise), Status.INVALID_INPUT),
+        (failed(run.status), run.status),
         (escaped, Status.NOT_A_MINIMIZER),
         (~settled, Status.UNRESOLVED),
     )
     return SimulatedRate(*nan_if_failed(status, (estimate.rate, estimate.error)), status=status)
-
-
-def _simulated_rate(key: PRNGKeyArray, problem: AbstractProblem, w0: Any) -> SimulatedRate:
-    run = converge(problem, w0, Settings(), 2, None)
-    rate = rate_at_limit(key, problem, run.weights)
-    return eqx.tree_at(lambda r: r.status, rate, jnp.where(failed(run.status), run.status, rate.status))
 
 
 def simulated_rate(
@@ -204,4 +203,5 @@ def simulated_rate(
     >>> print(f"{jd.simulated_rate(key, problem, w).value:.4f}")
     0.1471
     """
-    return call(_simulated_rate, key, problem, problem.check(w0), throw=throw)
+    run = gradient_flow(problem, w0, throw=False)
+    return call(rate_at_limit, key, problem, run, throw=throw)

@@ -9,12 +9,12 @@ from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from jaxdrop.dynamics.convergence import converge, converge_with_progress
 from jaxdrop.dynamics.flow import DEFAULT_RECORDS, flow_settings
-from jaxdrop.dynamics.integrator import DEFAULT_MAX_STEPS, Settings
+from jaxdrop.dynamics.integrator import DEFAULT_MAX_STEPS
 from jaxdrop.dynamics.trajectory import Trajectory
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.status import Result, worst_status
-from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
 from jaxdrop.rates.eigenvalue import sharp_rate_kernel
 from jaxdrop.rates.published import window_fit_kernel
@@ -73,14 +73,6 @@ def _compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: A
     )
 
 
-def _verify(
-    key: PRNGKeyArray, problem: AbstractProblem, w0: Any, settings: Settings, tolerance: Any
-) -> Verification:
-    run = converge(problem, w0, settings, DEFAULT_RECORDS, None)
-    rate = sharp_rate_kernel(problem, run.weights)
-    return _compare(run, rate, rate_at_limit(key, problem, run.weights), tolerance)
-
-
 def verify(
     key: PRNGKeyArray,
     problem: AbstractProblem,
@@ -102,15 +94,16 @@ def verify(
     >>> print(jd.verify(key, problem, jd.sample_weights(key, problem, std=0.1)).agrees)
     True
     """
-    w0, settings = problem.check(w0), flow_settings(None, None, max_steps)
+    w0, settings = checked(problem, w0), flow_settings(None, None, max_steps)
     tolerance = as_scalar("tolerance", tolerance)
-    if progress is None:
-        return call(_verify, key, problem, w0, settings, tolerance, throw=throw)
-
-    progress("gradient flow: compiling")
-    run = converge_with_progress(progress, problem, w0, settings, DEFAULT_RECORDS, None)
-    progress("rate by eigenvalue")
+    flow = problem, w0, settings, DEFAULT_RECORDS, None
+    # Stage by stage, so that each shares its compilation with the function of the same job.
+    run = (
+        converge_with_progress(progress, *flow) if progress else call(converge, *flow, throw=False)
+    )
+    report = progress or (lambda text: None)
+    report("rate by eigenvalue")
     rate = call(sharp_rate_kernel, problem, run.weights, None, throw=False)
-    progress("rate by simulation")
-    simulated = call(rate_at_limit, key, problem, run.weights, throw=False)
+    report("rate by simulation")
+    simulated = call(rate_at_limit, key, problem, run, throw=False)
     return call(_compare, run, rate, simulated, tolerance, throw=throw)

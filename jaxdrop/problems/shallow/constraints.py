@@ -38,9 +38,11 @@ class Constraints(eqx.Module):
     rotated_frame: Float[Array, "r f"]
     inverse_sums: Float[Array, "r r"]
     correction: Float[Array, "f f"]
+    cosh: Float[Array, " f"]
 
     def __init__(self, point: Point) -> None:
         shrinkage, weight = point.shrinkage, 1 / point.cosh
+        self.cosh = point.cosh[0]
         gram = (point.frame * weight) @ point.frame.T
         # Padding sits above the true values, so that the two never mix.
         padding = jnp.diag(jnp.where(shrinkage.fitted, 0, 2 * jnp.trace(gram)))
@@ -59,13 +61,19 @@ class Constraints(eqx.Module):
         grouped = jnp.where(self.together, weight, 0)
         null_projector = jnp.where(self.together, outer, 0) / jnp.sum(grouped, 1, keepdims=True)
         outer = 4 / shrinkage.share * outer
-        factor = jax.scipy.linalg.cho_factor(identity - outer * coupling + null_projector)
-        self.correction = outer * jax.scipy.linalg.cho_solve(factor, identity)
+        factor = jnp.linalg.cholesky(identity - outer * coupling + null_projector)
+        half = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+        self.correction = outer * (half.T @ half)
 
-    def solve(self, right_side: Float[Array, "r r"]) -> Float[Array, "r r"]:
-        """A solution E. It is unique up to a multiple of the identity on each group."""
+    def solve(
+        self, right_side: Float[Array, "r r"]
+    ) -> tuple[Float[Array, "r r"], Float[Array, " f"]]:
+        """A solution E, unique up to the identity on each group, and `a_i' E a_i / c`.
+
+        Both matrices are in the basis `rotation`, where the Lyapunov equation is diagonal.
+        """
         frame = self.rotated_frame
-        plain = (self.rotation.T @ right_side @ self.rotation) * self.inverse_sums
+        plain = right_side * self.inverse_sums
         loads = self.correction @ jnp.sum(frame * (plain @ frame), axis=0)
         solution = plain + ((frame * loads[None]) @ frame.T) * self.inverse_sums
-        return self.rotation @ solution @ self.rotation.T
+        return solution, loads * self.cosh / 4

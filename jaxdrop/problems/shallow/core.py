@@ -5,15 +5,16 @@ tangent space to avoid: its few null vectors are known. docs/theory.md derives b
 inverse.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int32
+from jaxtyping import Array, Float, Int32
 
 from jaxdrop.numerics import linalg, trees
-from jaxdrop.numerics.lanczos import top_eigenpair
+from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
 from jaxdrop.problems.results import Part
 from jaxdrop.problems.shallow.constraints import Constraints, group_count, orthogonal_groups
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, joined, listed, rounding_error
@@ -26,7 +27,7 @@ class Residuals(NamedTuple):
 
     product: Float[Array, "r r"]  # E, symmetric: the product W2 W1 changes
     lengths: Float[Array, " f"]  # d: the units' shares |u_i| |v_i| differ
-    mismatch: Float[Array, "r f"]  # R: the two layers' frames differ
+    mismatch: Any  # R, (r, f), or None where it decouples and is left out: the frames differ
 
 
 def core_size(rank: int, width: int) -> int:
@@ -66,45 +67,40 @@ def _gram(point: Point, vector: Residuals) -> Residuals:
     )
 
 
-def _without_null_vectors(point: Point, together: Bool[Array, "f f"], vector: Residuals) -> Residuals:
+def _without_null_vectors(point: Point, constraints: Constraints, vector: Residuals) -> Residuals:
     """Project out `(-sqrt(lam) I, 1, 0)` on each orthogonal group, and E's antisymmetric part."""
-    shrinkage = point.shrinkage
-    root = jnp.sqrt(shrinkage.penalty)
-    rows = linalg.divide_or_zero(
-        point.frame, jnp.sqrt(shrinkage.shrunk)[:, None], shrinkage.fitted[:, None]
-    )
-    groups = together.astype(rows.dtype)
-    product = (vector.product + vector.product.T) / 2
-    overlaps = groups @ (vector.lengths - root * jnp.sum(rows * (product @ rows), axis=0))
+    shrinkage, (product, lengths, mismatch) = point.shrinkage, vector
+    root, fitted = jnp.sqrt(shrinkage.penalty), shrinkage.fitted[:, None]
+    product = jnp.where(fitted & fitted.T, product + product.T, 0) / 2
+    if mismatch is None:  # a single group
+        identity = jnp.diag(shrinkage.fitted.astype(root.dtype))
+        amount = jnp.sum(lengths) - root * jnp.vdot(identity, product)
+        amount /= shrinkage.width + shrinkage.penalty * jnp.sum(identity)
+        return Residuals(product + root * amount * identity, lengths - amount, None)
+    rows = linalg.divide_or_zero(point.frame, jnp.sqrt(shrinkage.shrunk)[:, None], fitted)
+    rows, groups = constraints.rotation.T @ rows, constraints.together.astype(rows.dtype)
+    overlaps = groups @ (lengths - root * jnp.sum(rows * (product @ rows), axis=0))
     amounts = overlaps / (groups @ (1 + shrinkage.penalty * jnp.sum(rows**2, axis=0)))
-    product = product + (rows * (root * amounts)[None]) @ rows.T
-    return Residuals(product, vector.lengths - amounts, vector.mismatch)
+    product += (rows * (root * amounts)[None]) @ rows.T
+    return Residuals(product, lengths - amounts, jnp.where(fitted, mismatch, 0))
 
 
 def _inverse_gram(point: Point, constraints: Constraints, vector: Residuals) -> Residuals:
-    """G's pseudo-inverse times a vector, by block elimination."""
-    frame, shrinkage = point.frame, point.shrinkage
-    root, share, tanh = jnp.sqrt(shrinkage.penalty), shrinkage.share, point.sinh / point.cosh
-    vector = _without_null_vectors(point, constraints.together, vector)
-    difference = _mismatch_power(point, vector.mismatch, -1)
-    known = (difference * tanh - frame * (vector.lengths / (2 * root * share))[None]) @ frame.T
-    product = constraints.solve(vector.product + known + known.T)
-    moved = product @ frame
-    parallel = jnp.sum(frame * moved, axis=0) / share
-    solution = Residuals(
-        product,
-        vector.lengths / (4 * shrinkage.threshold * point.cosh[0]) - parallel / root,
-        _mismatch_power(
-            point, difference / point.cosh + 2 * tanh * (moved - frame * parallel[None]), -1
-        ),
-    )
-    return _without_null_vectors(point, constraints.together, solution)
-
-
-def _on_fitted(point: Point, vector: Residuals) -> Residuals:
-    fitted = point.shrinkage.fitted[:, None]
-    product = jnp.where(fitted & fitted.T, vector.product, 0)
-    return Residuals(product, vector.lengths, jnp.where(fitted, vector.mismatch, 0))
+    """G's pseudo-inverse times a vector, by block elimination. E is in the rotated basis."""
+    shrinkage, frame, rotation = point.shrinkage, constraints.rotated_frame, constraints.rotation
+    root, tanh = jnp.sqrt(shrinkage.penalty), point.sinh / point.cosh
+    product, lengths, mismatch = _without_null_vectors(point, constraints, vector)
+    known = frame * (lengths / (-2 * root * shrinkage.share))[None]
+    if mismatch is not None:
+        difference = _mismatch_power(point, mismatch, -1)
+        known += rotation.T @ (difference * tanh)
+    known = known @ frame.T
+    product, parallel = constraints.solve(product + known + known.T)
+    lengths = lengths / (4 * shrinkage.threshold * point.cosh[0]) - parallel / root
+    if mismatch is not None:
+        across = rotation @ (product @ frame - frame * parallel[None])
+        mismatch = _mismatch_power(point, difference / point.cosh + 2 * tanh * across, -1)
+    return _without_null_vectors(point, constraints, Residuals(product, lengths, mismatch))
 
 
 def slowest_core_mode(point: Point) -> tuple[Eigenvalues, Weights, Int32[Array, ""]]:
@@ -113,26 +109,34 @@ def slowest_core_mode(point: Point) -> tuple[Eigenvalues, Weights, Int32[Array, 
     Lanczos runs on the inverse. There the wanted value is the largest and the null vectors are
     at the far end, so rounding cannot bring back a false zero, and stiffness costs nothing.
     """
-    constraints = Constraints(point)
-    frame = point.frame
-    start = trees.generic_like(Residuals(frame @ frame.T, frame[0], frame))
-    top = top_eigenpair(
-        lambda vector: _inverse_gram(point, constraints, _on_fitted(point, vector)),
-        start,
-        tolerance=trees.epsilon(frame) ** 0.6,
-    )
+    constraints, frame = Constraints(point), point.frame
+    groups, rotation = group_count(constraints.together), constraints.rotation
+
+    def search(mismatch: Array | None) -> RitzPair:
+        top = top_eigenpair(
+            functools.partial(_inverse_gram, point, constraints),
+            trees.generic_like(Residuals(rotation, frame[0], mismatch)),
+            tolerance=1e-7 if frame.dtype == jnp.float64 else 1e-5,
+            size=24,
+        )
+        product, lengths, mismatch = _without_null_vectors(point, constraints, top.vector)
+        mismatch = jnp.zeros_like(frame) if mismatch is None else mismatch
+        return top._replace(vector=Residuals(rotation @ product @ rotation.T, lengths, mismatch))
+
+    # At a regular balanced point R decouples, and none of its eigenvalues is the smallest.
+    top = jax.lax.cond(point.balanced & (groups == 1), lambda: search(None), lambda: search(frame))
     value = 1 / top.value
     error = value * top.residual / top.value + rounding_error(point.shrinkage.singular[0] + value)
-    common, difference = _lift(point, _on_fitted(point, top.vector))
+    common, difference = _lift(point, top.vector)
     direction = point.shrinkage.to_weights(
         (common + difference) / point.scale, (common - difference) * point.scale
     )
-    return listed(value, error, 1, Part.CORE), direction, group_count(constraints.together) - 1
+    return listed(value, error, 1, Part.CORE), direction, groups - 1
 
 
 def _dense_gram(point: Point, size: int) -> Float[Array, "size size"]:
     """The leading block of G, with E stored as its upper triangle in an orthonormal basis."""
-    rank, width = point.frame.shape
+    (rank, width), fitted = point.frame.shape, point.shrinkage.fitted[:, None]
     rows, columns = np.triu_indices(rank)
     factors = jnp.asarray(np.where(rows == columns, 1, np.sqrt(2)), point.frame.dtype)
 
@@ -140,8 +144,9 @@ def _dense_gram(point: Point, size: int) -> Float[Array, "size size"]:
         unit = jax.nn.one_hot(index, core_size(rank, width), dtype=factors.dtype)
         upper, lengths, mismatch = jnp.split(unit, [len(rows), len(rows) + width])
         half = jnp.zeros((rank, rank), unit.dtype).at[rows, columns].set(upper * factors / 2)
-        vector = Residuals(half + half.T, lengths, mismatch.reshape(rank, width))
-        image = _gram(point, _on_fitted(point, vector))
+        product = jnp.where(fitted & fitted.T, half + half.T, 0)
+        mismatch = jnp.where(fitted, mismatch.reshape(rank, width), 0)
+        image = _gram(point, Residuals(product, lengths, mismatch))
         pieces = [image.product[rows, columns] * factors, image.lengths, image.mismatch.ravel()]
         return jnp.concatenate(pieces)[:size]
 

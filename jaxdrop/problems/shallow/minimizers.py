@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
+from jaxdrop.problems.interface import checked
 from jaxdrop.problems.shallow.frames import sample_frame
 from jaxdrop.problems.shallow.point import Point
 from jaxdrop.problems.shallow.problem import ShallowLinear
@@ -17,10 +18,10 @@ from jaxdrop.problems.shallow.weights import Weights
 
 
 def _minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
-    shrinkage, _ = problem.shrinkage(problem.target.dtype)
+    shrinkage, factor = problem.shrinkage(problem.target.dtype)
     fitted = jnp.arange(len(shrinkage.singular), dtype=jnp.int32) < shrinkage.rank
     misfit = jnp.where(fitted, shrinkage.threshold, shrinkage.singular)
-    return misfit @ misfit + shrinkage.threshold * jnp.sum(shrinkage.shrunk)
+    return factor * (misfit @ misfit + shrinkage.threshold * jnp.sum(shrinkage.shrunk))
 
 
 def minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
@@ -35,10 +36,12 @@ def minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
 def sample_minimizer_kernel(key: PRNGKeyArray, problem: ShallowLinear, scale_std: Any) -> Weights:
     dtype = problem.target.dtype
     frame_key, scale_key = jax.random.split(key)
-    shrinkage, gain = problem.shrinkage(dtype)
+    shrinkage, _ = problem.shrinkage(dtype)
     frame = sample_frame(frame_key, shrinkage.shrunk, problem.width)
-    log_scale = jnp.asarray(scale_std, dtype) * jax.random.normal(scale_key, (problem.width,), dtype)
-    w = trees.scale(jax.lax.rsqrt(gain), Point(shrinkage, frame, log_scale).weights())
+    log_scale = jnp.asarray(scale_std, dtype) * jax.random.normal(
+        scale_key, (problem.width,), dtype
+    )
+    w = Point(shrinkage, frame, log_scale).weights()
     return jax.tree.map(lambda leaf: jnp.where(shrinkage.rank > 0, leaf, jnp.nan), w)
 
 
@@ -76,5 +79,5 @@ def sample_weights(
     >>> jd.sample_weights(key, problem, std=0.1).w1.shape
     (4, 3)
     """
-    around = None if around is None else problem.check(around)
+    around = None if around is None else checked(problem, around)
     return call(_sample_weights, key, problem, as_scalar("std", std, ends="[)"), around)

@@ -1,6 +1,7 @@
 """Reading a minimizer's frame and scales off its weights."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
@@ -53,7 +54,6 @@ class Point(eqx.Module):
 
 def nearby_point(shrinkage: Shrinkage, w: Weights) -> Point:
     """A point close to `w`, whose columns have equal lengths only if `w` is a minimizer."""
-    shrinkage = align_ties(shrinkage, w)
     # Unlike the ratio |u|/|v|, the imbalance is insensitive to noise in the smaller vector.
     log_scale = jnp.arcsinh(imbalance_kernel(w) / (2 * shrinkage.share)) / 2
     scale = jnp.exp(log_scale)[None]
@@ -64,22 +64,24 @@ def nearby_point(shrinkage: Shrinkage, w: Weights) -> Point:
 
 def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], Int32[Array, ""]]:
     """The minimizer that `w` is, an estimate of its distance from one, and a status."""
-    point = nearby_point(shrinkage, w)
+    point = nearby_point(align_ties(shrinkage, w), w)
     shrinkage, squared_scale = point.shrinkage, point.scale[0] ** 2
-    incoming, outgoing = unit_norms(trees.subtract(w, point.weights()))
-    uneven = (jnp.linalg.norm(point.frame, axis=0) - jnp.sqrt(shrinkage.share)) ** 2
-    distance = jnp.sqrt(jnp.sum(incoming + outgoing + 2 * point.cosh[0] * uneven))
-    # Judged after balancing, or a unit's long vector would hide any error in its short one.
-    balanced = jnp.sum(incoming * squared_scale + outgoing / squared_scale + 2 * uneven)
-    defect = jnp.sqrt(balanced / (2 * jnp.sum(shrinkage.shrunk)))
 
-    # Without dropout, any factorisation of the product is a minimizer.
-    misfit = jnp.linalg.norm(w.w2 @ w.w1 - shrinkage.product())
-    size = jnp.linalg.norm(shrinkage.shrunk)
-    unfiltered = shrinkage.penalty == 0
-    distance = jnp.where(unfiltered, misfit / jnp.maximum(trees.norm(w), jnp.sqrt(size)), distance)
-    defect = jnp.where(unfiltered, misfit / size, defect)
+    def filtered() -> tuple[Array, Array]:
+        incoming, outgoing = unit_norms(trees.subtract(w, point.weights()))
+        uneven = (jnp.linalg.norm(point.frame, axis=0) - jnp.sqrt(shrinkage.share)) ** 2
+        plain = jnp.sum(incoming + outgoing + 2 * point.cosh[0] * uneven)
+        # Judged after balancing, or a unit's long vector would hide any error in its short one.
+        balanced = jnp.sum(incoming * squared_scale + outgoing / squared_scale + 2 * uneven)
+        return jnp.sqrt(plain), jnp.sqrt(balanced / (2 * jnp.sum(shrinkage.shrunk)))
 
+    def unfiltered() -> tuple[Array, Array]:
+        # Without dropout, any factorisation of the product is a minimizer.
+        misfit = jnp.linalg.norm(w.w2 @ w.w1 - shrinkage.product())
+        size = jnp.linalg.norm(shrinkage.shrunk)
+        return misfit / jnp.maximum(trees.norm(w), jnp.sqrt(size)), misfit / size
+
+    distance, defect = jax.lax.cond(shrinkage.penalty == 0, unfiltered, filtered)
     status = first_status(
         (~jnp.isfinite(defect + shrinkage.penalty), Status.INVALID_INPUT),
         (shrinkage.on_threshold, Status.NOT_EXPONENTIAL),

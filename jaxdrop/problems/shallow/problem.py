@@ -45,9 +45,7 @@ class ShallowLinear(AbstractProblem):
             raise ValueError("target is zero, so there is nothing to learn and no rate")
         self.width = as_count("width", width)
         if not isinstance(filter, AbstractBernoulli):
-            raise ValueError(
-                f"filter must be Dropout(keep_prob=...) or DropConnect(keep_prob=...), not {filter!r}"
-            )
+            raise ValueError(f"filter must be a Dropout or a DropConnect, not {filter!r}")
         self.filter = filter
 
     def coefficients(self, dtype: DTypeLike) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -59,14 +57,13 @@ class ShallowLinear(AbstractProblem):
         return (1 - survival) / survival, jnp.ones((), dtype) if self.filter.rescale else survival
 
     def shrinkage(self, dtype: DTypeLike) -> tuple[Shrinkage, Float[Array, ""]]:
-        """What the minimizers of I share, and the gain."""
-        penalty, gain = self.coefficients(dtype)
-        return shrink(self.target.astype(dtype), penalty, self.width), gain
+        """What the minimizers share, and the factor on the risk, its Hessian and its rates.
 
-    def rescaled(self, w: Weights) -> tuple[Shrinkage, Weights, Float[Array, ""]]:
-        """The same point for the risk I, for which all the theory is written, and the gain."""
-        shrinkage, gain = self.shrinkage(w.w1.dtype)
-        return shrinkage, trees.scale(jnp.sqrt(gain), w), gain
+        `I(sqrt(g) W)` is `g^2` times the risk I of the target `Y / g`, so the theory is written
+        once, for I.
+        """
+        penalty, gain = self.coefficients(dtype)
+        return shrink(self.target.astype(dtype) / gain, penalty, self.width), gain**2
 
     def check(self, w: Any) -> Weights:
         w = as_weights(w)
@@ -95,7 +92,7 @@ class ShallowLinear(AbstractProblem):
         return reduction.reduce(self.target.astype(w.w1.dtype), *self.coefficients(w.w1.dtype), w)
 
     def slowest_mode(self, w: Weights, part: Part | None = None) -> Mode:
-        return spectrum.slowest_mode(*self.rescaled(w), part)
+        return spectrum.slowest_mode(*self.shrinkage(w.w1.dtype), w, part)
 
     def spectrum(self, w: Weights) -> Spectrum:
-        return spectrum.whole_spectrum(*self.rescaled(w))
+        return spectrum.whole_spectrum(*self.shrinkage(w.w1.dtype), w)

@@ -24,7 +24,7 @@ class Columns(NamedTuple):
 
 def _squared_lengths(columns: Float[Array, "n f"]) -> Float[Array, "1 f"]:
     rows, width = columns.shape
-    if rows % 2:
+    if rows <= 32 or rows % 2:
         return jnp.sum(columns**2, axis=0, keepdims=True)
     # On CPU, XLA splits a sum over more than 32 rows into three kernels. Folding saves two.
     halves = jnp.sum(columns.reshape(rows // 2, 2 * width) ** 2, axis=0, keepdims=True)
@@ -42,13 +42,13 @@ class ReducedCoordinates(AbstractCoordinates):
 
     def gradient(self, state: Columns) -> Columns:
         outgoing, incoming = state
-        residual = outgoing @ incoming.T - self.target
+        twice = 2 * self.factor
+        residual = twice * (outgoing @ incoming.T - self.target)
         # Written out, the transpose lets XLA use its faster matrix product.
         transposed = jax.lax.optimization_barrier(residual.T)
-        twice, penalty = 2 * self.factor, self.penalty
         return Columns(
-            twice * (residual @ incoming + penalty * outgoing * _squared_lengths(incoming)),
-            twice * (transposed @ outgoing + penalty * incoming * _squared_lengths(outgoing)),
+            residual @ incoming + outgoing * (twice * self.penalty * _squared_lengths(incoming)),
+            transposed @ outgoing + incoming * (twice * self.penalty * _squared_lengths(outgoing)),
         )
 
     def expand(self, state: Columns) -> Weights:

@@ -45,8 +45,8 @@ def _status(
     return worst_status(located, first_status((~accurate, coarse), (extra_zeros > 0, tied)))
 
 
-def slowest_mode(shrinkage: Shrinkage, w: Weights, gain: Array, part: Part | None) -> Mode:
-    """The slowest mode of the risk with rescaled masks, its eigenvalue multiplied by `gain`."""
+def slowest_mode(shrinkage: Shrinkage, factor: Array, w: Weights, part: Part | None) -> Mode:
+    """The slowest mode of the risk with rescaled masks, its eigenvalue multiplied by `factor`."""
     point, distance, status = locate(shrinkage, w)
     shrinkage = point.shrinkage
 
@@ -70,20 +70,20 @@ def slowest_mode(shrinkage: Shrinkage, w: Weights, gain: Array, part: Part | Non
     )
     zeros += outer.outer_zeros(shrinkage)
     status = _status(status, found, zeros)
-    value, error = nan_if_failed(status, trees.scale(gain, _smallest_with_error(found)))
+    value, error = nan_if_failed(status, trees.scale(factor, _smallest_with_error(found)))
     return Mode(
         value=value,
         error=error,
         part=found.parts[position],
         direction=nan_if_failed(status, direction),
-        distance=distance / jnp.sqrt(gain),
+        distance=distance,
         extra_zeros=zeros,
         status=status,
     )
 
 
-def whole_spectrum(shrinkage: Shrinkage, w: Weights, gain: Array) -> Spectrum:
-    """The normal spectrum of the risk with rescaled masks, multiplied by `gain`."""
+def whole_spectrum(shrinkage: Shrinkage, factor: Array, w: Weights) -> Spectrum:
+    """The normal spectrum of the risk with rescaled masks, multiplied by `factor`."""
     (width, inputs), outputs = w.w1.shape, len(w.w2)
     order = core.core_size(len(shrinkage.shrunk), width)
     if order > MAX_ORDER:
@@ -112,13 +112,13 @@ def whole_spectrum(shrinkage: Shrinkage, w: Weights, gain: Array) -> Spectrum:
     error = jnp.max(found.errors, where=real, initial=0)
     zeros += outer.outer_zeros(shrinkage)
     status = _status(status, found, zeros)
-    values, error = nan_if_failed(status, (gain * values, gain * error))
+    values, error = nan_if_failed(status, (factor * values, factor * error))
     return Spectrum(
         values=values,
         multiplicities=found.multiplicities,
         parts=found.parts,
         error=error,
-        distance=distance / jnp.sqrt(gain),
+        distance=distance,
         extra_zeros=zeros,
         status=status,
     )

@@ -11,6 +11,7 @@ from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
+from jaxdrop.problems.interface import checked
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.weights import Weights
 
@@ -145,4 +146,4 @@ def unwhiten(whitening: Whitening, problem: ShallowLinear, w: Any) -> Predictor:
             f"the whitening has a target of shape {whitening.target.shape}, "
             f"but the problem's is {problem.target.shape}"
         )
-    return call(_unwhiten, whitening, problem, problem.check(w))
+    return call(_unwhiten, whitening, problem, checked(problem, w))

@@ -1,0 +1,116 @@
+"""What a careful user would write without jaxdrop. Nothing here imports it."""
+
+from collections.abc import Callable
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.integrate
+import scipy.linalg
+from jaxtyping import Array, Float
+
+Pair = tuple[Array, Array]
+
+
+def risk(w: Pair, target: Array, penalty: float) -> Float[Array, ""]:
+    w1, w2 = w
+    return jnp.sum((target - w2 @ w1) ** 2) + penalty * jnp.sum(w1**2, 1) @ jnp.sum(w2**2, 0)
+
+
+def _unflatten(vector: Array, like: Pair) -> Pair:
+    first, second = jnp.split(vector, [like[0].size])
+    return first.reshape(like[0].shape), second.reshape(like[1].shape)
+
+
+@jax.jit
+def _hessian_times(vector: Array, w: Pair, target: Array, penalty: float) -> Array:
+    gradient = jax.grad(lambda w: risk(w, target, penalty))
+    image = jax.jvp(gradient, (w,), (_unflatten(vector, w),))[1]
+    return jnp.concatenate([image[0].ravel(), image[1].ravel()])
+
+
+def lanczos_rate(w: Pair, target: Array, penalty: float, max_steps: int = 1500) -> float:
+    """The smallest non-zero eigenvalue, or NaN if it has not converged in `max_steps`.
+
+    Lanczos with full reorthogonalisation, started in the Hessian's range. The basis grows in
+    NumPy, since a jitted loop would orthogonalise against all its empty rows too. A residual
+    of 1e-4 gives the value to about 1e-7; zeros that rounding brings back are passed over.
+    """
+    size = w[0].size + w[1].size
+    basis, diagonal, beside = np.empty((max_steps + 1, size)), [], [0.0]
+    start = np.asarray(
+        _hessian_times(np.random.default_rng(0).normal(size=size), w, target, penalty)
+    )
+    basis[0] = start / np.linalg.norm(start)
+    for step in range(max_steps):
+        image = np.array(_hessian_times(basis[step], w, target, penalty))
+        diagonal.append(image @ basis[step])
+        image -= diagonal[-1] * basis[step] + beside[-1] * basis[max(step - 1, 0)]
+        image -= (basis[: step + 1] @ image) @ basis[: step + 1]
+        beside.append(np.linalg.norm(image))
+        basis[step + 1] = image / beside[-1]
+        if step % 10 == 9:
+            values, vectors = scipy.linalg.eigh_tridiagonal(
+                diagonal, beside[1:-1], select="i", select_range=(0, 9)
+            )
+            first = np.argmax(values > 1e-7 * max(diagonal))
+            if beside[-1] * abs(vectors[-1, first]) <= 1e-4 * values[first]:
+                return float(values[first])
+    return np.nan
+
+
+@jax.jit
+def dense_spectrum(w: Pair, target: Array, penalty: float) -> Array:
+    flat = jnp.concatenate([w[0].ravel(), w[1].ravel()])
+    return jnp.linalg.eigvalsh(jax.hessian(lambda v: risk(_unflatten(v, w), target, penalty))(flat))
+
+
+@jax.jit
+def tsit5_flow(w0: Pair, target: Array, penalty: float, t1: float, rtol: float) -> Pair:
+    def field(t: Array, w: Pair, args: None) -> Pair:
+        return jax.tree.map(jnp.negative, jax.grad(risk)(w, target, penalty))
+
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(field),
+        diffrax.Tsit5(),
+        t0=0.0,
+        t1=t1,
+        dt0=None,
+        y0=w0,
+        stepsize_controller=diffrax.PIDController(rtol=rtol, atol=rtol / 100),
+        max_steps=None,
+        adjoint=diffrax.ForwardMode(),  # a plain while loop, with no checkpoints
+    )
+    return jax.tree.map(lambda leaf: leaf[0], solution.ys)
+
+
+def descent(steps: int) -> Callable[[Pair, Array, float, float], Pair]:
+    @jax.jit
+    def run(w0: Pair, target: Array, penalty: float, step_size: float) -> Pair:
+        def step(_: Array, w: Pair) -> Pair:
+            gradient = jax.grad(risk)(w, target, penalty)
+            return jax.tree.map(lambda a, g: a - step_size * g, w, gradient)
+
+        return jax.lax.fori_loop(0, steps, step, w0)
+
+    return run
+
+
+def lsoda_flow(w0: Pair, target: Array, penalty: float, t1: float) -> Pair:
+    """SciPy's LSODA on a NumPy gradient: nothing to compile."""
+    goal = np.asarray(target)
+
+    def split(vector: np.ndarray) -> Pair:
+        return vector[: w0[0].size].reshape(w0[0].shape), vector[w0[0].size :].reshape(w0[1].shape)
+
+    def field(t: float, vector: np.ndarray) -> np.ndarray:
+        w1, w2 = split(vector)
+        misfit = w2 @ w1 - goal
+        first = w2.T @ misfit + penalty * w1 * np.sum(w2**2, 0)[:, None]
+        second = misfit @ w1.T + penalty * w2 * np.sum(w1**2, 1)
+        return -2 * np.concatenate([first.ravel(), second.ravel()])
+
+    start = np.concatenate([np.ravel(w0[0]), np.ravel(w0[1])])
+    solution = scipy.integrate.solve_ivp(field, (0, t1), start, "LSODA", rtol=1e-6, atol=1e-8)
+    return split(solution.y[:, -1])

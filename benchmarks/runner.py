@@ -1,0 +1,126 @@
+"""Run the cases, each in a process of its own so that compile time and peak memory are its own."""
+
+import argparse
+import concurrent.futures
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import jaxdrop as jd
+from benchmarks.cases import CASES, KEEP_PROB, Case
+from jaxdrop.data import load
+
+jax.config.update("jax_enable_x64", True)
+
+_ROUNDS = 5
+_ROUND_SECONDS = 0.3
+
+
+class Measurement(NamedTuple):
+    ours: float
+    baseline: float
+    compile: float
+    gigabytes: float
+    gap: float
+    agrees: bool
+
+
+def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return jax.block_until_ready(function()), time.perf_counter() - start
+
+
+def _round(function: Callable[[], Any]) -> float:
+    times = [_timed(function)[1]]
+    while sum(times) < _ROUND_SECONDS:
+        times.append(_timed(function)[1])
+    return statistics.median(times)
+
+
+def _peak_gigabytes() -> float:
+    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return (on_device or resident * (1 if sys.platform == "darwin" else 1024)) / 1e9
+
+
+def _measure(name: str, target: np.ndarray) -> Measurement:
+    case = CASES[name]
+    job = case.job(jd.ShallowLinear(target, case.width, jd.Dropout(keep_prob=KEEP_PROB)))
+    ours, cold = _timed(job.ours)
+    gigabytes = _peak_gigabytes()
+    theirs, first = _timed(job.baseline)
+    # The two take turns, so that a change in the machine's speed meets both.
+    rounds = [
+        (_round(job.ours), first if case.slow else _round(job.baseline)) for _ in range(_ROUNDS)
+    ]
+    warm, baseline = np.median(rounds, axis=0)
+    gap = job.gap(ours, theirs)
+    return Measurement(warm, baseline, cold - warm, gigabytes, gap, gap <= job.accuracy)
+
+
+def _whitened(folder: str) -> np.ndarray:
+    data = load(folder)
+    return np.asarray(jd.whiten(data.x, data.y).target)
+
+
+def _random_target(shape: tuple[int, int]) -> np.ndarray:
+    target = np.random.default_rng(0).normal(size=shape)
+    return target / np.linalg.norm(target)
+
+
+def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, mp_context=context) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _verdict(case: Case, result: Measurement) -> str:
+    if np.isnan(result.gap):
+        return "the baseline did not converge"
+    if not result.agrees:
+        return "FAILED: the answers differ"
+    if result.gigabytes > case.max_gigabytes:
+        return "FAILED: too much memory"
+    return "FAILED: too slow" if result.baseline < (case.least_ratio or 0) * result.ours else "ok"
+
+
+def _device() -> str:
+    return jax.devices()[0].device_kind
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"default: the quick ones of {', '.join(CASES)}")
+    parser.add_argument("--all", action="store_true", help="also the cases that take minutes")
+    parser.add_argument("--fashion-mnist", default="/usr/share/datasets/fashion-mnist")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
+    names = options.cases or [name for name, case in CASES.items() if options.all or not case.slow]
+    real = any(CASES[name].shape is None for name in names)
+    fashion = _in_new_process(_whitened, options.fashion_mnist) if real else None
+
+    print(f"JAX {jax.__version__} on {_in_new_process(_device)}, float64\n")
+    print("| case | jaxdrop | baseline | ratio | goal | compile | peak memory | gap | verdict |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
+    verdicts = []
+    for name in names:
+        case = CASES[name]
+        target = fashion if case.shape is None else _random_target(case.shape)
+        result = _in_new_process(_measure, name, target)
+        verdicts.append(_verdict(case, result))
+        print(
+            f"| {name} | {1e3 * result.ours:,.1f} ms | {1e3 * result.baseline:,.1f} ms "
+            f"| {result.baseline / result.ours:,.1f}x | {case.least_ratio or '-'} "
+            f"| {result.compile:.1f} s | {result.gigabytes:.2f} GB | {result.gap:.0e} "
+            f"| {verdicts[-1]} |",
+            flush=True,
+        )
+    return any(verdict.startswith("FAILED") for verdict in verdicts)

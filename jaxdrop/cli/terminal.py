@@ -1,0 +1,55 @@
+"""Errors and progress, on standard error."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import typer
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from jaxdrop.numerics.status import StatusError
+
+DISAGREE, BAD_INPUT, NO_RATE = 1, 2, 3
+_LOG_SECONDS = 10
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with a file's or a column's control characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
+
+
+@contextlib.contextmanager
+def one_line_errors() -> Iterator[None]:
+    """Turn a fault of the input, or a failed status, into one line and an exit code."""
+    try:
+        yield
+    except (ValueError, OSError, StatusError) as fault:
+        print(f"error: {printable(str(fault))}", file=sys.stderr)
+        raise typer.Exit(NO_RATE if isinstance(fault, StatusError) else BAD_INPUT) from None
+
+
+@contextlib.contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. Elsewhere a line now and then, so that a short run is silent."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        columns = (
+            SpinnerColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        with Progress(*columns, console=console, transient=True) as display:
+            task = display.add_task("", total=None)
+            yield lambda text: display.update(task, description=text)
+        return
+    last = time.monotonic()
+
+    def log(text: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _LOG_SECONDS:
+            last = time.monotonic()
+            print(text, file=sys.stderr)
+
+    yield log

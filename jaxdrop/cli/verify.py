@@ -1,0 +1,223 @@
+"""`jaxdrop verify`: both rates on a data set."""
+
+import enum
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import typer
+
+import jaxdrop as jd
+from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line
+from jaxdrop.data import Dataset, load, load_digits
+from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.rates.verification import DEFAULT_TOLERANCE
+
+# The spectrum needs width x width matrices.
+_MAX_WIDTH = 8192
+
+
+class FilterName(enum.StrEnum):
+    DROPOUT = "dropout"
+    DROPCONNECT = "dropconnect"
+
+
+class Start(enum.StrEnum):
+    GAUSSIAN = "gaussian"
+    NEAR = "near"
+
+
+_FILTERS: dict[FilterName, Any] = {
+    FilterName.DROPOUT: jd.Dropout,
+    FilterName.DROPCONNECT: jd.DropConnect,
+}
+_DEFAULT_STD = {Start.GAUSSIAN: 0.1, Start.NEAR: 1e-3}
+
+
+def _check_plot_path(path: Path) -> None:
+    from matplotlib.backend_bases import FigureCanvasBase  # slow to import
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"--plot {path}: the name must end in a format such as .png, .pdf or .svg")
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot {path}: the folder {path.parent} does not exist")
+
+
+def _save_plot(result: jd.Verification, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from jaxdrop.plots import plot_convergence
+
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    plot_convergence(result, figure.subplots())
+    figure.savefig(path, dpi=150)
+
+
+def _describe_data(data: Dataset, whitening: jd.Whitening) -> dict[str, Any]:
+    return {
+        "data": data.source,
+        "samples": len(data.x),
+        "inputs": data.x.shape[1],
+        "input_rank": int(whitening.rank),
+        "outputs": data.y.shape[1],
+        "classes": data.classes,
+        "target_scale": float(whitening.scale),
+    }
+
+
+def _describe_rates(problem: jd.ShallowLinear, result: jd.Verification) -> dict[str, Any]:
+    descent = jd.descent_rate(problem, result.weights)
+    figures = {
+        "eigenvalue": result.eigenvalue,
+        "simulated": result.simulated,
+        "simulated_error": result.simulated_error,
+        "difference": result.difference,
+        "window_fit": result.window_fit,
+        "explicit": jd.explicit_rate(problem),
+        "best_step": descent.best_step,
+        "stability_limit": descent.stability_limit,
+    }
+    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()} | {
+        "agrees": bool(result.agrees),
+        "part": jd.Part(int(result.part)).name.lower(),
+        "extra_zeros": int(result.rate.extra_zeros),
+    }
+
+
+def _table(report: dict[str, Any]) -> str:
+    def number(name: str) -> str:
+        return "none" if report[name] is None else f"{report[name]:.6g}"
+
+    outputs = f"{report['outputs']} " + ("classes" if report["classes"] else "numeric output(s)")
+    masks = "masks divided by it (risk I)" if report["rescale"] else "0/1 masks (risk J)"
+    centre = "zero" if report["start"] == Start.GAUSSIAN else "a balanced minimizer"
+    verdict = "yes" if report["agrees"] else "NO"
+    rows = [
+        ("data", printable(report["data"])),
+        ("", f"{report['samples']:,} samples, {report['inputs']} inputs, {outputs}"),
+        (
+            "",
+            f"whitened{', centred' * report['center']}; norm {number('target_scale')} scaled to 1",
+        ),
+        ("network", f"linear, width {report['width']}"),
+        ("filter", f"{report['filter']}, keep probability {report['keep_prob']:g}, {masks}"),
+        ("start", f"normal around {centre}, std {report['std']:g}, seed {report['seed']}"),
+        ("", ""),
+        ("rate by eigenvalue", number("eigenvalue")),
+        ("rate by simulation", f"{number('simulated')} +/- {report['simulated_error']:.0e}"),
+        ("agree", f"{verdict}: {report['difference']:.1e} apart, {report['tolerance']:g} allowed"),
+        ("set by", f"{report['part']}: {jd.Part[report['part'].upper()].description}"),
+        ("best step size", f"{number('best_step')} (diverges above {number('stability_limit')})"),
+        ("", ""),
+        ("window fit", f"{number('window_fit')} (slope over the last tenth of the run)"),
+        ("explicit term", f"{number('explicit')} (of the published bound, for a balanced limit)"),
+    ]
+    if report["extra_zeros"]:
+        rows.append(("caveat", jd.Status.EXTRA_ZEROS.message))
+    return "\n".join(f"{name:<20}{text}".rstrip() for name, text in rows)
+
+
+def _run(
+    problem: jd.ShallowLinear, settings: dict[str, Any], progress: Callable[[str], None]
+) -> jd.Verification:
+    minimizer_key, start_key, simulation_key = jax.random.split(jax.random.key(settings["seed"]), 3)
+    near = settings["start"] == Start.NEAR
+    around = jd.sample_minimizer(minimizer_key, problem) if near else None
+    w0 = jd.sample_weights(start_key, problem, std=settings["std"], around=around)
+    return jd.verify(
+        simulation_key, problem, w0, tolerance=settings["tolerance"], progress=progress
+    )
+
+
+def verify(
+    data: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A CSV file, a .npz file or a folder of IDX files. Default: the digits data.",
+            readable=False,
+        ),
+    ] = None,
+    width: Annotated[int, typer.Option(help="The number of hidden units.")] = 40,
+    keep_prob: Annotated[float, typer.Option(help="The keep probability, in (0, 1].")] = 0.7,
+    filter: Annotated[
+        FilterName, typer.Option(help="What is dropped: units or weights.", case_sensitive=False)
+    ] = FilterName.DROPOUT,
+    rescale: Annotated[bool, typer.Option(help="Divide masks by the keep probability.")] = True,
+    start: Annotated[
+        Start, typer.Option(help="Start around zero, or near a minimizer.", case_sensitive=False)
+    ] = Start.GAUSSIAN,
+    std: Annotated[
+        float | None, typer.Option(help="The start's spread. Default: 0.1, or 0.001 if near.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The seed of every random draw.")] = 0,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The output column; repeat for several. "
+            "Default: one named target, label, class or y, or else the last.",
+        ),
+    ] = None,
+    classes: Annotated[
+        bool | None,
+        typer.Option(
+            "--classes/--numeric", help="How to read the target. Default: judged by its values."
+        ),
+    ] = None,
+    center: Annotated[bool, typer.Option(help="Subtract the means before whitening.")] = False,
+    tolerance: Annotated[
+        float, typer.Option(help="The relative difference up to which the rates agree.")
+    ] = DEFAULT_TOLERANCE,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save a plot of the run.")
+    ] = None,
+) -> None:
+    """Train a shallow linear network with dropout, and get its rate in two independent ways.
+
+    Exit status: 0 if the rates agree, 1 if they differ, 2 for bad input, 3 if there is no rate.
+    """
+    std = _DEFAULT_STD[start] if std is None else std
+    settings = {
+        "width": width,
+        "keep_prob": keep_prob,
+        "filter": filter,
+        "rescale": rescale,
+        "start": start,
+        "std": std,
+        "seed": seed,
+        "center": center,
+        "tolerance": tolerance,
+    }
+    with one_line_errors():
+        # Options are checked first, since the data may take a while.
+        as_scalar("--width", as_count("--width", width), 1, _MAX_WIDTH, "[]")
+        as_scalar("--keep-prob", keep_prob, 0, 1, "(]")
+        as_scalar("--std", std, ends="[)")
+        as_scalar("--seed", seed, 0, 2**63, "[)")
+        as_scalar("--tolerance", tolerance)
+        if data is None and (target or classes is not None):
+            raise ValueError("--target, --classes and --numeric need a data file")
+        if plot is not None:
+            _check_plot_path(plot)
+
+        with progress_line() as progress:
+            progress("reading and whitening the data")
+            given = (
+                load_digits() if data is None else load(data, target=target or (), classes=classes)
+            )
+            whitening = jd.whiten(given.x, given.y, center=center)
+            masks = _FILTERS[filter](keep_prob=keep_prob, rescale=rescale)
+            problem = jd.ShallowLinear(whitening.target, width, masks)
+            result = _run(problem, settings, progress)
+            progress("step sizes")
+            report = _describe_data(given, whitening) | settings | _describe_rates(problem, result)
+
+        print(json.dumps(report, indent=2) if as_json else _table(report))
+        if plot is not None:
+            _save_plot(result, plot)
+    if not report["agrees"]:
+        raise typer.Exit(DISAGREE)

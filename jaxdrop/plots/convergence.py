@@ -1,0 +1,27 @@
+"""A run's gradient norm beside the slope that the eigenvalue predicts."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxdrop.rates.verification import Verification
+
+
+def plot_convergence(verification: Verification, ax: Axes | None = None) -> Axes:
+    """Draw the flow of a `verify` result on `ax`, or on a new pyplot figure."""
+    if ax is None:
+        from matplotlib import pyplot  # picks a backend, which a caller with axes may not want
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    times, norms = np.asarray(verification.run.times), np.asarray(verification.run.gradient_norms)
+    ax.semilogy(times, norms, color="0.15", linewidth=2, label="gradient flow")
+    # Both slopes are drawn through the end of the run, where they hold.
+    span = np.linspace(0, times[-1], 12)
+    for name, rate, style in (
+        ("eigenvalue", verification.eigenvalue, "C0--"),
+        ("simulated", verification.simulated, "C1o"),
+    ):
+        line = norms[-1] * np.exp(float(rate) * (times[-1] - span))
+        ax.plot(span, line, style, fillstyle="none", label=f"{name} rate {rate:.5g}")
+    ax.set(xlabel="time", ylabel="gradient norm")
+    ax.legend(frameon=False)
+    return ax

@@ -1,0 +1,153 @@
+"""The tangent and normal spaces of the manifold of minimizers."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import lineax as lx
+from jaxtyping import Array, Float, Int32
+
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.status import (
+    Status,
+    first_status,
+    nan_if_failed,
+    rounding_status,
+    worst_status,
+)
+from jaxdrop.problems.interface import checked
+from jaxdrop.problems.results import AtMinimizer
+from jaxdrop.problems.shallow.constraints import Constraints, group_count
+from jaxdrop.problems.shallow.outer import outer_zeros
+from jaxdrop.problems.shallow.point import Point, locate, minimizer_tolerance
+from jaxdrop.problems.shallow.problem import ShallowLinear
+from jaxdrop.problems.shallow.unfiltered import Factorization
+from jaxdrop.problems.shallow.weights import Weights
+
+
+def filtered_tangent(point: Point, constraints: Constraints, change: Weights) -> Weights:
+    """The tangent part of `change`: a turn of the frame, and a rescaling of each unit."""
+    outgoing, incoming = point.shrinkage.to_core(change)
+    outgoing, incoming = outgoing * point.scale, incoming / point.scale
+    rescaling = point.along(outgoing - incoming) / (2 * point.cosh)
+    turn = (outgoing + incoming) / (2 * point.cosh)
+    turn -= point.along(turn)
+    rotation, frame = constraints.rotation, constraints.rotated_frame
+    overlap = rotation.T @ turn @ frame.T
+    multiplier, parallel = constraints.solve(overlap + overlap.T)
+    turn -= 2 * rotation @ (multiplier @ frame - frame * parallel[None]) / point.cosh
+    return point.shrinkage.to_weights(
+        (turn + rescaling) * point.scale, (turn - rescaling) / point.scale
+    )
+
+
+def unfiltered_tangent(factors: Factorization, change: Weights) -> Weights:
+    """The part of `change` that leaves the product as it is, to first order."""
+    w = factors.w
+    return trees.subtract(change, factors.least_change(change.w2 @ w.w1 + w.w2 @ change.w1))
+
+
+class _Projector(eqx.Module):
+    point: Point
+    constraints: Constraints
+    factors: Factorization
+
+    def tangent(self, change: Weights) -> Weights:
+        return jax.lax.cond(
+            self.point.shrinkage.penalty == 0,
+            lambda: unfiltered_tangent(self.factors, change),
+            lambda: filtered_tangent(self.point, self.constraints, change),
+        )
+
+
+class Geometry(AtMinimizer):
+    """The manifold of minimizers at one of its points.
+
+    Attributes:
+        dimension: the manifold's, `rho f - rho (rho + 1)/2 + 1` with dropout.
+        error: an estimate of the projectors' relative error.
+    """
+
+    dimension: Int32[Array, ""]
+    error: Float[Array, ""]
+    problem: ShallowLinear
+    projector: _Projector
+
+    def project_tangent(self, change: Any) -> Weights:
+        """The orthogonal projection of a change of the weights on the tangent space."""
+        return call(_tangent_part, self, checked(self.problem, change))
+
+    def project_normal(self, change: Any) -> Weights:
+        """The orthogonal projection on the normal space: the rest of `change`."""
+        return call(_normal_part, self, checked(self.problem, change))
+
+    def normal_hessian(self) -> lx.AbstractLinearOperator:
+        """The Hessian on the normal space, as an operator on `Weights`; zero on tangent vectors."""
+        structure = jax.eval_shape(lambda: self.projector.factors.w)
+        return lx.FunctionLinearOperator(
+            eqx.Partial(call, _normal_hessian_times, self),
+            structure,
+            lx.positive_semidefinite_tag,
+            closure_convert=False,
+        )
+
+
+def _tangent_part(geometry: Geometry, change: Weights) -> Weights:
+    change = jax.tree.map(lambda leaf: leaf.astype(geometry.error.dtype), change)
+    # The factor blanks a failure, and keeps the map linear so that it can be transposed.
+    factor = nan_if_failed(geometry.status, jnp.ones_like(geometry.error))
+    return trees.scale(factor, geometry.projector.tangent(change))
+
+
+def _normal_part(geometry: Geometry, change: Weights) -> Weights:
+    tangent = _tangent_part(geometry, change)
+    return jax.tree.map(lambda whole, part: whole.astype(part.dtype) - part, change, tangent)
+
+
+def _normal_hessian_times(geometry: Geometry, change: Weights) -> Weights:
+    w, normal = geometry.projector.factors.w, _normal_part(geometry, change)
+    return _normal_part(geometry, jax.jvp(jax.grad(geometry.problem.risk), (w,), (normal,))[1])
+
+
+def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
+    point, distance, located = locate(problem.shrinkage(w.w1.dtype)[0], w)
+    shrinkage, rank = point.shrinkage, point.shrinkage.rank
+    projector = _Projector(point, Constraints(point), Factorization(shrinkage, w))
+    unfiltered, factors = shrinkage.penalty == 0, projector.factors
+    zeros = jnp.where(
+        unfiltered, factors.extra_zeros(shrinkage), group_count(projector.constraints.together) - 1
+    )
+    dimension = jnp.where(
+        unfiltered,
+        w.w1.size + w.w2.size - factors.rank() - zeros,
+        rank * problem.width - rank * (rank + 1) // 2 + 1,
+    )
+    zeros += outer_zeros(shrinkage)
+    once = projector.tangent(trees.generic_like(w))
+    error = trees.norm(trees.subtract(projector.tangent(once), once)) / trees.norm(once)
+    own = first_status(
+        (~(error <= minimizer_tolerance(error)), rounding_status(error.dtype)),
+        (zeros > 0, Status.EXTRA_ZEROS),
+    )
+    return Geometry(
+        dimension=dimension,
+        error=error,
+        problem=problem,
+        projector=projector,
+        distance=distance,
+        extra_zeros=zeros,
+        status=worst_status(located, own),
+    )
+
+
+def geometry(problem: ShallowLinear, w: Any, *, throw: bool = True) -> Geometry:
+    """The tangent and normal spaces at the minimizer `w`. No dense matrix of weights is formed.
+
+    >>> at_w = jd.geometry(problem, w)
+    >>> slowest = jd.slowest_mode(problem, w).direction
+    >>> print(at_w.dimension, jnp.abs(at_w.project_tangent(slowest).w1).max() < 1e-12)
+    6 True
+    """
+    return call(_geometry, problem, checked(problem, w), throw=throw)

@@ -56,11 +56,11 @@ def _measure(name: str, target: np.ndarray) -> Measurement:
     ours, cold = _timed(job.ours)
     gigabytes = _peak_gigabytes()
     theirs, first = _timed(job.baseline)
-    # The two take turns, so that a change in the machine's speed meets both.
+    # The two take turns and each keeps its best round, as a machine's speed comes and goes.
     rounds = [
         (_round(job.ours), first if case.slow else _round(job.baseline)) for _ in range(_ROUNDS)
     ]
-    warm, baseline = np.median(rounds, axis=0)
+    warm, baseline = np.min(rounds, axis=0)
     gap = job.gap(ours, theirs)
     return Measurement(warm, baseline, cold - warm, gigabytes, gap, gap <= job.accuracy)
 

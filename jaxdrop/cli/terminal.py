@@ -9,9 +9,10 @@ import typer
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from jaxdrop.numerics.status import StatusError
+from jaxdrop.numerics.status import Status, StatusError
 
 DISAGREE, BAD_INPUT, NO_RATE = 1, 2, 3
+_INPUT_FAULTS = Status.INVALID_INPUT, Status.ZERO_TARGET
 _LOG_SECONDS = 10
 
 
@@ -20,14 +21,19 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
 
 
+def print_error(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
 @contextlib.contextmanager
 def one_line_errors() -> Iterator[None]:
     """Turn a fault of the input, or a failed status, into one line and an exit code."""
     try:
         yield
     except (ValueError, OSError, StatusError) as fault:
-        print(f"error: {printable(str(fault))}", file=sys.stderr)
-        raise typer.Exit(NO_RATE if isinstance(fault, StatusError) else BAD_INPUT) from None
+        print_error(str(fault))
+        no_rate = isinstance(fault, StatusError) and fault.status not in _INPUT_FAULTS
+        raise typer.Exit(NO_RATE if no_rate else BAD_INPUT) from None
 
 
 @contextlib.contextmanager

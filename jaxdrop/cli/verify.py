@@ -213,7 +213,7 @@ def verify(
             masks = _FILTERS[filter](keep_prob=keep_prob, rescale=rescale)
             problem = jd.ShallowLinear(whitening.target, width, masks)
             result = _run(problem, settings, progress)
-            progress("step sizes")
+            progress("best step size")
             report = _describe_data(given, whitening) | settings | _describe_rates(problem, result)
 
         print(json.dumps(report, indent=2) if as_json else _table(report))

@@ -94,7 +94,9 @@ def _target_columns(names: list[str], targets: list[str]) -> list[int]:
 def _read_cells(text: str, layout: _Layout) -> tuple[pd.DataFrame, list[str]]:
     """The cells, indexed by line, without empty rows, empty columns or a saved row index."""
     frame = pd.read_csv(
-        io.StringIO(text.split("\n", layout.skipped)[-1]),
+        # Blanked, a title's stray quote does no harm, and pandas still counts its line.
+        io.StringIO("\n" * layout.skipped + text.split("\n", layout.skipped)[-1]),
+        skiprows=layout.skipped,
         sep=r"\s+" if layout.separator == " " else layout.separator,
         decimal=layout.decimal,
         header=None,
@@ -134,7 +136,7 @@ def _parse(text: str, layout: _Layout, targets: list[str]) -> _Table:
     digits = cells[chosen[0]].astype("string").str.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
     if len(chosen) == 1 and bad[:, chosen].any() and digits.mean() < 0.5:
         y = cells[chosen[0]].astype("string").str.strip().str.casefold().fillna("").to_numpy(str)
-        bad[:, chosen[0]] = np.isin(y, ["", "nan", "n/a", "#n/a", "null", "?"])
+        bad[:, chosen[0]] = np.isin(y, ["", "na", "nan", "n/a", "#n/a", "null", "?"])
     if bad.any():
         row, column = np.argwhere(bad)[0]
         cell = cells[column].iloc[row]

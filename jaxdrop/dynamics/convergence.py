@@ -12,7 +12,7 @@ from jaxdrop.dynamics.integrator import Integrator, Run, Settings
 from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_trajectory, take_record
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
-from jaxdrop.numerics.status import Status, first_status, rounding_status
+from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.interface import AbstractProblem
 
 _STEPS_PER_REPORT = 25
@@ -54,7 +54,8 @@ class Convergence(eqx.Module):
 
     def _record_next(self) -> "Convergence":
         size, time = len(self.records.time), self.run.time
-        run = self.integrator.advance(self.run, time + self.spacing, exactly=False)
+        until = jnp.where(self.finished(), -1, time + self.spacing)  # idle under vmap
+        run = self.integrator.advance(self.run, until, exactly=False)
         full = self.latest == size - 1
         records = jax.lax.cond(
             full,
@@ -89,7 +90,7 @@ class Convergence(eqx.Module):
         status = first_status(
             (self._converged(), Status.OK),
             (stopped != int(Status.OK), stopped),
-            (True, rounding_status(self.spacing.dtype)),
+            (True, at_precision(self.spacing.dtype, Status.ROUNDING)),
         )
         taken = jnp.minimum(jnp.arange(len(self.records.time), dtype=jnp.int32), self.latest)
         records = jax.tree.map(lambda leaf: leaf[taken], self.records)

@@ -153,7 +153,11 @@ class Integrator(eqx.Module):
             before = run.time < until if exactly else run.time <= until
             return before & (self.status(run) == int(Status.OK))
 
-        return jax.lax.while_loop(short, lambda run: self._step(run, end), run)
+        def step(run: Run) -> Run:
+            # Under vmap a finished lane steps on, and all would wait for its many stages.
+            return self._step(run, jnp.where(short(run), end, run.time))
+
+        return jax.lax.while_loop(short, step, run)
 
 
 class Settings(eqx.Module):

@@ -44,7 +44,7 @@ def as_count(name: str, value: Any, least: int = 1) -> int:
 
 
 def as_scalar(
-    name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "()"
+    name: str, value: Any, low: int = 0, high: int | float = math.inf, ends: str = "()"
 ) -> Array | np.ndarray:
     """`value` as a scalar array, so that a new value does not recompile.
 

@@ -119,9 +119,9 @@ def worst_status(*statuses: Int32[Array, ""]) -> Int32[Array, ""]:
     return first_status(*((failed(s), s) for s in statuses), *((s > 0, s) for s in statuses))
 
 
-def rounding_status(dtype: DTypeLike) -> Status:
-    """The failure to report when rounding in `dtype` hides the answer."""
-    return Status.ROUNDING if dtype == jnp.float64 else Status.NEEDS_FLOAT64
+def at_precision(dtype: DTypeLike, status: Status) -> Status:
+    """A `status` that rests on rounding or on a tie. In float32, more digits may resolve either."""
+    return status if dtype == jnp.float64 else Status.NEEDS_FLOAT64
 
 
 def nan_if_failed(status: Int32[Array, ""], tree: Tree) -> Tree:

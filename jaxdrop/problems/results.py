@@ -78,4 +78,4 @@ class Spectrum(AtMinimizer):
 
     def expanded(self) -> np.ndarray:
         """Each value as often as it occurs. The length depends on the data, so not under `jit`."""
-        return np.repeat(self.values, self.multiplicities)
+        return np.repeat(np.asarray(self.values), np.asarray(self.multiplicities))

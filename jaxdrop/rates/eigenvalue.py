@@ -64,7 +64,7 @@ def sharp_rate(
 
     >>> rate = jd.sharp_rate(problem, w)
     >>> print(f"{rate.value:.4f}", jd.Part(rate.part).name)
-    0.1471 CORE
+    0.1211 CORE
     """
     part = None if part is None else Part(part)
     return call(sharp_rate_kernel, problem, checked(problem, w), part, throw=throw)

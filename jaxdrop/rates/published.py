@@ -65,6 +65,6 @@ def window_fit(
 
     >>> run = jd.gradient_flow(problem, jd.sample_weights(key, problem, std=1e-3, around=w))
     >>> print(f"{jd.window_fit(run).value:.2f}")
-    0.15
+    0.12
     """
     return call(window_fit_kernel, run, as_scalar("fraction", fraction, 0, 1, "(]"), throw=throw)

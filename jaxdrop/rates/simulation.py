@@ -39,7 +39,7 @@ _SCOUT_SIZE, _PROBE_SIZE = 1e-4, 1e-6
 # A window lasts this many decay times of the slowest mode.
 _DECAY_TIMES = 3.0
 # Equal steps make a window one fixed function of the Hessian, with exactly its eigenvectors.
-# They shrink each stiff mode to 0.39^28 = 4e-12 of its size.
+# By the last quarter they have shrunk each stiff mode to 0.39^21 = 3e-9 of its size.
 _STEPS_PER_QUARTER = 7
 _REFINEMENT = 4
 # With fewer than about ten stages, the solver's error depends on their number.
@@ -77,7 +77,7 @@ class _Neighbourhood(eqx.Module):
         return trees.scale(size * self.length / trees.norm(direction), direction)
 
     def window(self, displacement: Any, duration: Array, refinement: Array | int = 1) -> _Window:
-        """Run for `duration`; the gradient's norm is read at the end of each quarter."""
+        """Run for `duration`. The gradient is averaged over each quarter, to quiet its rounding."""
 
         def field(t: Any, y: Any, args: Any) -> Any:
             return trees.subtract(
@@ -92,20 +92,26 @@ class _Neighbourhood(eqx.Module):
             y, _, _, velocity, _ = solver.step(term, 0, size, carry[0], radius, carry[1], False)
             return y, velocity
 
-        def quarter(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:
-            carry = jax.lax.fori_loop(0, steps, step, carry)
-            return carry, trees.norm(carry[1])
+        def quarter(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Any]:
+            later = jax.lax.fori_loop(0, steps, step, carry)
+            return later, trees.scale(4 / duration, trees.subtract(carry[0], later[0]))
 
         start = displacement, field(0, displacement, None)
-        (displacement, velocity), norms = jax.lax.scan(quarter, start, length=4)
+        (displacement, _), gradients = jax.lax.scan(quarter, start, length=4)
+        norms = jax.vmap(trees.norm)(gradients)
         slopes = -jnp.diff(jnp.log(norms)) * 4 / duration
-        return _Window(displacement, trees.scale(-1, velocity), norms, slopes)
+        return _Window(displacement, jax.tree.map(lambda x: x[-1], gradients), norms, slopes)
 
 
 class _Estimate(NamedTuple):
     direction: Any
     rate: Float[Array, ""]
     error: Float[Array, ""]
+
+
+def _duration(estimate: _Estimate, active: Bool[Array, ""]) -> Float[Array, ""]:
+    """Under vmap a finished lane runs on; with no time to cover, it holds up no other."""
+    return jnp.where(active, _DECAY_TIMES / estimate.rate, 0)
 
 
 def _scout(key: PRNGKeyArray, near: _Neighbourhood) -> tuple[_Estimate, Bool[Array, ""]]:
@@ -126,7 +132,7 @@ def _scout(key: PRNGKeyArray, near: _Neighbourhood) -> tuple[_Estimate, Bool[Arr
 
     def advance(carry: tuple[Any, _Estimate, Array, Array]) -> tuple[Any, _Estimate, Array, Array]:
         displacement, estimate, _, windows = carry
-        window = near.window(displacement, _DECAY_TIMES / estimate.rate)
+        window = near.window(displacement, _duration(estimate, going(carry)))
         audible = window.norms[-1] > 30 * near.noise
         rate = jnp.clip(window.slopes[-1], estimate.rate / 8, estimate.rate)
         latest = _Estimate(window.gradient, rate, estimate.error)
@@ -138,12 +144,11 @@ def _scout(key: PRNGKeyArray, near: _Neighbourhood) -> tuple[_Estimate, Bool[Arr
     return estimate, escaped(displacement)
 
 
-def _isolate_and_measure(near: _Neighbourhood, estimate: _Estimate) -> _Estimate:
-    duration = _DECAY_TIMES / estimate.rate
+def _isolate_and_measure(near: _Neighbourhood, start: Any, duration: Array) -> _Estimate:
     size = _PROBE_SIZE * near.length
     mode = top_eigenpair(
         lambda direction: near.window(trees.scale(size, direction), duration).gradient,
-        estimate.direction,
+        start,
         tolerance=1e-6,
         size=10,
         max_cycles=30,
@@ -155,7 +160,7 @@ def _isolate_and_measure(near: _Neighbourhood, estimate: _Estimate) -> _Estimate
     # The solver is of second order, which gives the error of the finer run.
     stepping = (fine - coarse) / (_REFINEMENT**2 - 1)
     drift = jnp.abs(fine - windows.slopes[1, -2])
-    unsettled = mode.residual / jnp.abs(mode.value) + near.noise / windows.norms[1, -1]
+    unsettled = mode.residual / jnp.abs(mode.value)
     return _Estimate(mode.vector, fine + stepping, jnp.abs(stepping) + drift + unsettled * fine)
 
 
@@ -179,7 +184,9 @@ def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) 
         return (estimate.rate > 0) & (estimate.rate < 0.7 * assumed) & (searches < _MAX_SEARCHES)
 
     def search(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
-        return _isolate_and_measure(near, carry[0]), carry[0].rate, carry[2] + 1
+        estimate, _, searches = carry
+        duration = _duration(estimate, too_short(carry))
+        return _isolate_and_measure(near, estimate.direction, duration), estimate.rate, searches + 1
 
     assumed = jnp.where(escaped, 0, 2 * scouted.rate)
     estimate, assumed, _ = jax.lax.while_loop(too_short, search, (scouted, assumed, jnp.array(0)))
@@ -201,7 +208,7 @@ def simulated_rate(
     uses no Hessian and nothing of `sharp_rate`. It needs float64.
 
     >>> print(f"{jd.simulated_rate(key, problem, w).value:.4f}")
-    0.1471
+    0.1211
     """
     run = gradient_flow(problem, w0, throw=False)
     return call(rate_at_limit, key, problem, run, throw=throw)

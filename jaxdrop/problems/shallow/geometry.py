@@ -12,9 +12,9 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import (
     Status,
+    at_precision,
     first_status,
     nan_if_failed,
-    rounding_status,
     worst_status,
 )
 from jaxdrop.problems.interface import checked
@@ -128,7 +128,7 @@ def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
     once = projector.tangent(trees.generic_like(w))
     error = trees.norm(trees.subtract(projector.tangent(once), once)) / trees.norm(once)
     own = first_status(
-        (~(error <= minimizer_tolerance(error)), rounding_status(error.dtype)),
+        (~(error <= minimizer_tolerance(error)), at_precision(error.dtype, Status.ROUNDING)),
         (zeros > 0, Status.EXTRA_ZEROS),
     )
     return Geometry(

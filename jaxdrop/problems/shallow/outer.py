@@ -16,21 +16,27 @@ from jaxdrop.problems.shallow.point import Point
 from jaxdrop.problems.shallow.shrinkage import Shrinkage
 from jaxdrop.problems.shallow.weights import Weights
 
+# The units' outgoing and incoming vectors along the fitted directions; they have no other part.
+Core = tuple[Float[Array, "r f"], Float[Array, "r f"]]
+
 
 def _layer_block(shrinkage: Shrinkage, vectors: Float[Array, "n f"]) -> Float[Array, "f f"]:
     gram = vectors.T @ vectors
     return 2 * (gram + shrinkage.penalty * jnp.diag(jnp.diagonal(gram)))
 
 
-def _unused_block(shrinkage: Shrinkage, w: Weights) -> Float[Array, "f f"]:
-    return _layer_block(shrinkage, w.w2 if w.w1.shape[1] > w.w2.shape[0] else w.w1.T)
+def _spare_inputs(shrinkage: Shrinkage) -> int:
+    return len(shrinkage.right) - len(shrinkage.left)
 
 
-def _tail_block(shrinkage: Shrinkage, w: Weights, index: Array) -> Float[Array, "2*f 2*f"]:
-    coupling = -2 * shrinkage.singular[index] * jnp.eye(w.w1.shape[0], dtype=w.w1.dtype)
-    return jnp.block(
-        [[_layer_block(shrinkage, w.w1.T), coupling], [coupling, _layer_block(shrinkage, w.w2)]]
-    )
+def _unused_block(shrinkage: Shrinkage, core: Core) -> Float[Array, "f f"]:
+    return _layer_block(shrinkage, core[0] if _spare_inputs(shrinkage) > 0 else core[1])
+
+
+def _tail_block(shrinkage: Shrinkage, core: Core, index: Array) -> Float[Array, "n n"]:
+    outgoing, incoming = (_layer_block(shrinkage, vectors) for vectors in core)
+    coupling = -2 * shrinkage.singular[index] * jnp.eye(shrinkage.width, dtype=outgoing.dtype)
+    return jnp.block([[incoming, coupling], [coupling, outgoing]])
 
 
 def _tied_counts(shrinkage: Shrinkage) -> tuple[Int32[Array, ""], Int32[Array, ""]]:
@@ -69,7 +75,7 @@ def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> 
     width, size = shrinkage.width, len(shrinkage.shrunk)
     # The eigenvalues of both Mu and Mv at a balanced point, ascending.
     closed_form = 2 * (shrinkage.threshold + jnp.pad(shrinkage.shrunk, (0, width - size))[::-1])
-    spare = abs(w.w1.shape[1] - w.w2.shape[0])
+    spare, core = abs(_spare_inputs(shrinkage)), shrinkage.to_core(w)
 
     def tail(index: Array) -> Eigenvalues:
         present = _applies(shrinkage) & (index >= shrinkage.rank)
@@ -78,7 +84,7 @@ def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> 
         values = jax.lax.cond(
             point.balanced | ~present,
             lambda: jnp.sort(jnp.concatenate([closed_form - shift, closed_form + shift])),
-            lambda: jnp.linalg.eigvalsh(_tail_block(shrinkage, w, index)),
+            lambda: jnp.linalg.eigvalsh(_tail_block(shrinkage, core, index)),
         )
         positive = jnp.arange(2 * width, dtype=jnp.int32) >= _tail_zeros(shrinkage, index)
         return listed(values, rounding_error(values[-1]), present & positive, Part.TAIL)
@@ -86,7 +92,7 @@ def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> 
     unused = jax.lax.cond(
         point.balanced | (spare == 0),
         lambda: closed_form,
-        lambda: jnp.linalg.eigvalsh(_unused_block(shrinkage, w)),
+        lambda: jnp.linalg.eigvalsh(_unused_block(shrinkage, core)),
     )
     count = jnp.where(_applies(shrinkage), spare, 0)
     return joined(
@@ -99,10 +105,10 @@ def outer_direction(
     shrinkage: Shrinkage, w: Weights, indices: Int32[Array, " k"], position: Array
 ) -> Weights:
     """The eigenvector of entry `position` of `outer_eigenvalues`."""
-    width = shrinkage.width
+    width, core = shrinkage.width, shrinkage.to_core(w)
 
     def unused() -> Weights:
-        vector = jnp.linalg.eigh(_unused_block(shrinkage, w))[1][:, position]
+        vector = jnp.linalg.eigh(_unused_block(shrinkage, core))[1][:, position]
         return Weights(
             jnp.outer(vector, linalg.orthogonal_direction(shrinkage.right)),
             jnp.outer(linalg.orthogonal_direction(shrinkage.left), vector),
@@ -111,7 +117,7 @@ def outer_direction(
     def tail() -> Weights:
         block, column = jnp.divmod(position - width, 2 * width)
         index = indices[block]
-        vector = jnp.linalg.eigh(_tail_block(shrinkage, w, index))[1][:, column]
+        vector = jnp.linalg.eigh(_tail_block(shrinkage, core, index))[1][:, column]
         return Weights(
             jnp.outer(vector[width:], shrinkage.right[:, index]),
             jnp.outer(shrinkage.left[:, index], vector[:width]),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.status import Status, first_status
+from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.shallow.frames import fit_rows
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, align_ties
 from jaxdrop.problems.shallow.weights import Weights, imbalance_kernel, unit_norms
@@ -84,7 +84,7 @@ def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], I
     distance, defect = jax.lax.cond(shrinkage.penalty == 0, unfiltered, filtered)
     status = first_status(
         (~jnp.isfinite(defect + shrinkage.penalty), Status.INVALID_INPUT),
-        (shrinkage.on_threshold, Status.NOT_EXPONENTIAL),
+        (shrinkage.on_threshold, at_precision(defect.dtype, Status.NOT_EXPONENTIAL)),
         (defect > minimizer_tolerance(defect), Status.NOT_A_MINIMIZER),
     )
     return point, distance, status

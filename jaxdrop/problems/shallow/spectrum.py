@@ -7,9 +7,9 @@ from jaxtyping import Array, Float, Int32
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import (
     Status,
+    at_precision,
     first_status,
     nan_if_failed,
-    rounding_status,
     worst_status,
 )
 from jaxdrop.problems.results import Mode, Part, Spectrum
@@ -38,9 +38,7 @@ def _status(
     located: Int32[Array, ""], found: Eigenvalues, extra_zeros: Int32[Array, ""]
 ) -> Int32[Array, ""]:
     smallest, error = _smallest_with_error(found)
-    coarse = rounding_status(smallest.dtype)
-    # In float32 a true gap of one part in 1e5 passes for a tie, and hides the slowest mode.
-    tied = Status.EXTRA_ZEROS if smallest.dtype == jnp.float64 else coarse
+    coarse, tied = (at_precision(error.dtype, s) for s in (Status.ROUNDING, Status.EXTRA_ZEROS))
     accurate = error <= _RELATIVE_ERROR * smallest
     return worst_status(located, first_status((~accurate, coarse), (extra_zeros > 0, tied)))
 

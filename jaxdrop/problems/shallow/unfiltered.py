@@ -20,7 +20,7 @@ class _Layer(eqx.Module):
     """The eigenpairs of `M M'`. The last of `values` is the zero of M's left null space."""
 
     vectors: Float[Array, "n k"]
-    values: Float[Array, " k+1"]
+    values: Float[Array, " count"]
 
     def __init__(self, matrix: Float[Array, "n f"], least_rank: Int32[Array, ""]) -> None:
         self.vectors, singular, _ = linalg.svd(matrix)
@@ -30,7 +30,7 @@ class _Layer(eqx.Module):
         self.values = jnp.pad(jnp.where(kept, singular**2, 0), (0, 1))
 
     @property
-    def positive(self) -> Bool[Array, " k+1"]:
+    def positive(self) -> Bool[Array, " count"]:
         return self.values > 0
 
     @property
@@ -38,7 +38,7 @@ class _Layer(eqx.Module):
         return jnp.sum(self.positive, dtype=jnp.int32)
 
     @property
-    def multiplicities(self) -> Int32[Array, " k+1"]:
+    def multiplicities(self) -> Int32[Array, " count"]:
         size, count = self.vectors.shape
         return jnp.ones(count + 1, jnp.int32).at[-1].set(size - count)
 

@@ -1,0 +1,24 @@
+"""Settings for the tests and for the examples in docstrings."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# Compiling is most of the time; workers and later runs share it.
+jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax_cache"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(autouse=True)
+def _example_names(doctest_namespace):
+    import jaxdrop as jd  # after jaxtyping has hooked the import
+
+    key, target = jax.random.key(0), jnp.array([[0.8, 0.0, 0.0], [0.0, 0.6, 0.0]])
+    problem = jd.ShallowLinear(target, width=4, filter=jd.Dropout(keep_prob=0.7))
+    w = jd.sample_minimizer(key, problem)
+    doctest_namespace.update(jax=jax, jnp=jnp, jd=jd, key=key, problem=problem, w=w)

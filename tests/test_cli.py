@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib import image
+from typer.testing import CliRunner
+
+from jaxdrop.cli import app, main
+
+
+@pytest.fixture(autouse=True)
+def _leave_the_users_cache_alone(monkeypatch):
+    monkeypatch.setattr("jaxdrop.cli.keep_compilations", lambda: None)
+
+
+def verify(*arguments):
+    return CliRunner().invoke(app, ["verify", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def table(tmp_path):
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    path = tmp_path / "table.csv"
+    rows = np.column_stack([x @ [1, 2, 3], x])
+    np.savetxt(path, rows, delimiter=",", header="[red]\x1b[2Jy,a,b,c", comments="")
+    return [path, "--target", "[red]\x1b[2Jy", "--width", 4]
+
+
+def test_with_no_arguments_the_rates_agree_on_digits():
+    result = verify()
+    assert result.exit_code == 0
+    rows = {line[:20].strip(): line[20:] for line in result.stdout.splitlines()}
+    eigenvalue, simulated = (
+        float(rows[f"rate by {x}"].split()[0]) for x in ("eigenvalue", "simulation")
+    )
+    assert simulated == pytest.approx(eigenvalue, rel=1e-3)
+    assert rows["agree"].startswith("yes")
+    assert "risk I" in rows["filter"]
+    assert {"set by", "best step size"} <= set(rows)
+
+
+def test_options_reach_the_problem(table, tmp_path):
+    options = "--filter", "dropconnect", "--no-rescale", "--keep-prob", 0.5, "--start", "near"
+    result = verify(*table, *options, "--std", 1e-6, "--json", "--plot", tmp_path / "run.png")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["agrees"], report["outputs"]) == (0, True, 1)
+    expected = 0.25 * 2 * 3 / (4 + 3)  # q 2 lam sigma / (f + lam)
+    assert [report["eigenvalue"], report["simulated"]] == pytest.approx([expected] * 2, rel=1e-3)
+    assert image.imread(tmp_path / "run.png").std() > 0.05
+
+
+def test_the_seed_is_fixed_and_users_text_stays_text(table):
+    first, again, other = (verify(*table, *seed).stdout for seed in ((), (), ("--seed", 1)))
+    assert first == again
+    assert first.splitlines()[7] != other.splitlines()[7]
+    assert r"[red]\x1b[2Jy" in first
+    assert "\x1b" not in first
+
+
+def test_the_exit_status_tells_disagreement_from_no_rate(table):
+    differing = verify(*table, "--tolerance", 1e-15)
+    assert differing.exit_code == 1
+    assert "NO" in differing.stdout
+    saddle = verify(*table, "--std", 0)
+    assert saddle.exit_code == 3
+    assert "not a minimizer" in saddle.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--width", 0], "--width"),
+        (["--width", "many"], "--width"),
+        (["--keep-prob", 0], "--keep-prob"),
+        (["--keep-prob", "nan"], "--keep-prob"),
+        (["--seed", 10**30], "--seed"),
+        (["--filter", "cutout"], "--filter"),
+        (["--target", "y"], "need a data file"),
+        (["--plot", "nowhere/run.png"], "does not exist"),
+        (["--plot", "run.doc"], "format"),
+        (["missing.csv"], "No such file"),
+        (["broken.npz"], "not a zip file"),
+        (["binary.csv"], "UTF-8"),
+        (["."], "IDX"),
+        (["flat.csv", "--center"], "target is zero"),
+    ],
+)
+def test_bad_input_gets_one_line(arguments, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "broken.npz").write_text("not an archive")
+    (tmp_path / "binary.csv").write_bytes(b"\xff\xfe\x00")
+    (tmp_path / "flat.csv").write_text("a,y\n1,0.5\n2,0.5\n3,0.5\n")
+    monkeypatch.setattr(sys, "argv", ["jaxdrop", "verify", *map(str, arguments)])
+    with pytest.raises(SystemExit) as raised:
+        main()
+    printed = capsys.readouterr()
+    assert (raised.value.code, printed.out) == (2, "")
+    assert len(printed.err.splitlines()) == 1
+    assert cause in printed.err
+
+
+def test_importing_loads_no_heavy_package_and_changes_no_setting():
+    script = (
+        "import sys, jax, jaxdrop\n"
+        "print(sorted({'pandas', 'matplotlib', 'sklearn', 'typer'} & set(sys.modules)))\n"
+        "print(jax.config.jax_enable_x64)"
+    )
+    output = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert output.stdout.split() == ["[]", "False"]

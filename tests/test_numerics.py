@@ -1,0 +1,61 @@
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxdrop as jd
+from jaxdrop.numerics import linalg
+from jaxdrop.numerics.lanczos import top_eigenpair
+from tests.oracles import planted
+
+
+def chebyshev_solve(field, y0, radius, steps):
+    solver = jd.Chebyshev(lambda t, y, args: radius)
+    return diffrax.diffeqsolve(diffrax.ODETerm(field), solver, 0.0, 1.0, 1 / steps, y0).ys[0]
+
+
+@pytest.mark.parametrize("radius", [1.0, 1e5])
+def test_chebyshev_is_of_second_order_on_a_nonlinear_time_dependent_equation(radius):
+    def error(steps):
+        end = chebyshev_solve(lambda t, y, args: -2 * t * y**2, jnp.array(1.0), radius, steps)
+        return abs(end - 0.5)
+
+    assert 3.7 < error(64) / error(128) < 4.3
+
+
+@pytest.mark.parametrize("radius", [0.5, 1.3, 3.5, 10.0, 1e3, 1e6])
+def test_chebyshev_is_stable_up_to_its_radius_and_damps_stiff_modes(radius):
+    rates = jnp.linspace(0, radius, 2000)
+    factors = chebyshev_solve(lambda t, y, args: -rates * y, jnp.ones(2000), radius, 1)
+    assert np.abs(factors).max() <= 1
+    assert radius < 100 or np.abs(factors[rates > 2]).max() < 0.4
+
+
+@pytest.mark.parametrize("size", [1, 3, 500])
+def test_lanczos_finds_the_top_of_a_planted_cluster(size):
+    values = jnp.asarray(np.append(np.linspace(0, 0.999, size - 1), 1.0))
+    top = top_eigenpair(lambda x: values * x, jnp.ones(size), tolerance=1e-9)
+    np.testing.assert_allclose([top.value, abs(top.vector[-1])], 1, rtol=1e-12)
+    np.testing.assert_allclose(
+        jnp.linalg.norm((values - top.value) * top.vector), top.residual, atol=1e-14
+    )
+
+
+def test_lanczos_reports_the_residual_that_it_stops_at():
+    values = jnp.linspace(0, 1, 500)
+    top = top_eigenpair(lambda x: values * x, jnp.ones(500), tolerance=1e-9, max_cycles=2)
+    assert top.residual > 1e-4
+    np.testing.assert_allclose(jnp.linalg.norm((values - top.value) * top.vector), top.residual)
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (6, 4)])
+def test_svd_has_a_derivative_beside_tied_zeros(shape):
+    def leading(matrix):
+        left, values, right = linalg.svd(matrix)
+        return jnp.concatenate([left[:, :2].ravel(), values[:2], right[:, :2].ravel()])
+
+    matrix, change = planted((2, 1), *shape), np.random.default_rng(1).normal(size=shape)
+    matrix, change = jnp.asarray(matrix), jnp.asarray(change)
+    difference = (leading(matrix + 1e-6 * change) - leading(matrix - 1e-6 * change)) / 2e-6
+    np.testing.assert_allclose(jax.jvp(leading, (matrix,), (change,))[1], difference, atol=1e-8)

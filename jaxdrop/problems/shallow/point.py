@@ -9,7 +9,9 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.shallow.frames import fit_rows
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, align_ties
-from jaxdrop.problems.shallow.weights import Weights, imbalance_kernel, unit_norms
+from jaxdrop.problems.shallow.weights import Weights
+
+_PROBES = 8
 
 
 def minimizer_tolerance(array: Array) -> float:
@@ -54,21 +56,38 @@ class Point(eqx.Module):
 
 def nearby_point(shrinkage: Shrinkage, w: Weights) -> Point:
     """A point close to `w`, whose columns have equal lengths only if `w` is a minimizer."""
-    # Unlike the ratio |u|/|v|, the imbalance is insensitive to noise in the smaller vector.
-    log_scale = jnp.arcsinh(imbalance_kernel(w) / (2 * shrinkage.share)) / 2
-    scale = jnp.exp(log_scale)[None]
     outgoing, incoming = shrinkage.to_core(w)
+    # Unlike the ratio |u|/|v|, the imbalance is insensitive to noise in the smaller vector.
+    log_scale = jnp.arcsinh(jnp.sum(outgoing**2 - incoming**2, axis=0) / (2 * shrinkage.share)) / 2
+    scale = jnp.exp(log_scale)[None]
     frame = (outgoing * scale + incoming / scale) / (scale**2 + scale**-2)
     return Point(shrinkage, fit_rows(frame, shrinkage.shrunk), log_scale)
+
+
+def _unfitted_squares(
+    shrinkage: Shrinkage, basis: Float[Array, "n m"], vectors: Float[Array, "f n"]
+) -> Float[Array, " f"]:
+    """Each vector's squared length outside the fitted directions, from a few generic probes.
+
+    A difference of squares would lose half the digits, and a full projection costs as much as the SVD.
+    """
+    basis = basis[:, : len(shrinkage.shrunk)]
+    probes = trees.generic_like(jnp.zeros((len(basis), _PROBES), basis.dtype))
+    probes -= basis @ jnp.where(shrinkage.fitted[:, None], basis.T @ probes, 0)
+    return jnp.mean((vectors @ probes) ** 2, axis=1)
 
 
 def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], Int32[Array, ""]]:
     """The minimizer that `w` is, an estimate of its distance from one, and a status."""
     point = nearby_point(align_ties(shrinkage, w), w)
     shrinkage, squared_scale = point.shrinkage, point.scale[0] ** 2
+    core = shrinkage.to_core(w)
 
     def filtered() -> tuple[Array, Array]:
-        incoming, outgoing = unit_norms(trees.subtract(w, point.weights()))
+        outgoing = jnp.sum((core[0] - point.frame * point.scale) ** 2, axis=0)
+        incoming = jnp.sum((core[1] - point.frame / point.scale) ** 2, axis=0)
+        outgoing += _unfitted_squares(shrinkage, shrinkage.left, w.w2.T)
+        incoming += _unfitted_squares(shrinkage, shrinkage.right, w.w1)
         uneven = (jnp.linalg.norm(point.frame, axis=0) - jnp.sqrt(shrinkage.share)) ** 2
         plain = jnp.sum(incoming + outgoing + 2 * point.cosh[0] * uneven)
         # Judged after balancing, or a unit's long vector would hide any error in its short one.

@@ -36,11 +36,13 @@ def top_eigenpair(
     tolerance: float,
     size: int = 20,
     max_cycles: int = 200,
+    ignore_below: Float[Array, ""] | None = None,
 ) -> RitzPair:
     """Iterate on pytrees from `start` until the residual is under `tolerance` times the value.
 
     The residual is tested each time the basis of `size` vectors is full. The caller must
-    test it again, since the iteration also ends after `max_cycles` restarts, or on NaN.
+    test it again, since the iteration also ends after `max_cycles` restarts, on NaN, or once the
+    value is plainly under `ignore_below`.
     """
     first, unravel = ravel_pytree(start)
     kept = size // 2
@@ -76,6 +78,9 @@ def top_eigenpair(
 
     def unsettled(krylov: _Krylov) -> Array:
         large = krylov.residual > tolerance * jnp.abs(krylov.projection[0, 0])
+        if ignore_below is not None:
+            # A basis of 20 vectors magnifies an eigenvalue a fifth above the rest 1e7 times.
+            large &= 1.2 * (krylov.projection[0, 0] + krylov.residual) > ignore_below
         return large & (krylov.cycles < max_cycles)
 
     initial = _Krylov(

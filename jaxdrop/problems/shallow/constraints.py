@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxdrop.numerics import linalg
+from jaxdrop.numerics import linalg, trees
 from jaxdrop.problems.shallow.point import Point
 
 
@@ -30,8 +30,29 @@ def group_count(together: Bool[Array, "f f"]) -> Int32[Array, ""]:
     return jnp.sum(jnp.argmax(together, axis=1) == jnp.arange(len(together)), dtype=jnp.int32)
 
 
+def _coupling(
+    frame: Float[Array, "r f"], values: Float[Array, " r"], fitted: Bool[Array, " r"]
+) -> Float[Array, "f f"]:
+    """`sum_jk A_ji A_jl A_ki A_kl / (2 (b_j + b_k))` for all units i and l, with `values` b.
+
+    The Cauchy matrix `1 / (b_j + b_k)` has a pivoted Cholesky factor in closed form. About ten of
+    its columns give every entry to rounding, and each costs one matrix product.
+    """
+
+    def add_column(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        total, rest = carry
+        pivot = values[jnp.argmax(jnp.abs(rest))]
+        column = rest * jnp.sqrt(pivot) / (values + pivot)
+        total += ((frame.T * column[None]) @ frame) ** 2
+        return total, rest * (values - pivot) / (values + pivot)
+
+    start = jnp.zeros((frame.shape[1],) * 2, frame.dtype), fitted.astype(frame.dtype)
+    tolerance = trees.epsilon(frame) / 4
+    return jax.lax.while_loop(lambda c: jnp.max(c[1] ** 2) > tolerance, add_column, start)[0]
+
+
 class Constraints(eqx.Module):
-    """The factored system: O(r^2 f^2 + f^3) to build, and O(r^2 f + f^2) for each solve."""
+    """The factored system: O(f^3) to build, and O(r^2 f + f^2) for each solve."""
 
     together: Bool[Array, "f f"]
     rotation: Float[Array, "r r"]
@@ -50,12 +71,8 @@ class Constraints(eqx.Module):
         self.rotated_frame = frame = self.rotation.T @ point.frame
         self.inverse_sums = 0.5 / (values[:, None] + values[None])
 
-        def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-            scaled = frame * row[0][None]
-            return total + (scaled.T * row[1][None]) @ scaled, None
-
+        coupling = _coupling(frame, values, shrinkage.fitted)
         identity = jnp.eye(shrinkage.width, dtype=frame.dtype)
-        coupling, _ = jax.lax.scan(add_row, 0 * identity, (frame, self.inverse_sums))
         outer = jnp.sqrt(weight.T * weight)
         self.together = orthogonal_groups(point)
         grouped = jnp.where(self.together, weight, 0)

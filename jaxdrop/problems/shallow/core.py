@@ -103,11 +103,14 @@ def _inverse_gram(point: Point, constraints: Constraints, vector: Residuals) -> 
     return _without_null_vectors(point, constraints, Residuals(product, lengths, mismatch))
 
 
-def slowest_core_mode(point: Point) -> tuple[Eigenvalues, Weights, Int32[Array, ""]]:
+def slowest_core_mode(
+    point: Point, rival: Float[Array, ""]
+) -> tuple[Eigenvalues, Weights, Int32[Array, ""]]:
     """The core's smallest non-zero eigenvalue zeta_W, its direction, and the extra zeros.
 
     Lanczos runs on the inverse. There the wanted value is the largest and the null vectors are
     at the far end, so rounding cannot bring back a false zero, and stiffness costs nothing.
+    A value well above `rival` is left rough, with its error to match.
     """
     constraints, frame = Constraints(point), point.frame
     groups, rotation = group_count(constraints.together), constraints.rotation
@@ -118,6 +121,7 @@ def slowest_core_mode(point: Point) -> tuple[Eigenvalues, Weights, Int32[Array, 
             trees.generic_like(Residuals(rotation, frame[0], mismatch)),
             tolerance=1e-7 if frame.dtype == jnp.float64 else 1e-5,
             size=24,
+            ignore_below=1 / rival,
         )
         product, lengths, mismatch = _without_null_vectors(point, constraints, top.vector)
         mismatch = jnp.zeros_like(frame) if mismatch is None else mismatch

@@ -69,7 +69,7 @@ def _unfitted_squares(
 ) -> Float[Array, " f"]:
     """Each vector's squared length outside the fitted directions, from a few generic probes.
 
-    A difference of squares would lose half the digits, and a full projection costs as much as the SVD.
+    A difference of squares would lose half the digits, and a full projection rivals the SVD's cost.
     """
     basis = basis[:, : len(shrinkage.shrunk)]
     probes = trees.generic_like(jnp.zeros((len(basis), _PROBES), basis.dtype))

@@ -55,11 +55,13 @@ def slowest_mode(shrinkage: Shrinkage, factor: Array, w: Weights, part: Part | N
         zeros = factors.extra_zeros(shrinkage)
         return found.take(position[None]), factors.direction(position), zeros
 
-    inner, inner_direction, zeros = jax.lax.cond(
-        shrinkage.penalty == 0, unfiltered, lambda: core.slowest_core_mode(point)
-    )
     indices = outer.slowest_tail_indices(shrinkage)
-    found = joined(inner, outer.outer_eigenvalues(point, w, indices)).within(part)
+    outside = outer.outer_eigenvalues(point, w, indices).within(part)
+    rival = jnp.min(outside.or_infinity())
+    inner, inner_direction, zeros = jax.lax.cond(
+        shrinkage.penalty == 0, unfiltered, lambda: core.slowest_core_mode(point, rival)
+    )
+    found = joined(inner.within(part), outside)
     position = jnp.argmin(found.or_infinity())
     direction = jax.lax.cond(
         position == 0,

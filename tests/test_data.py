@@ -69,12 +69,18 @@ def test_targets_are_chosen_by_name_and_judged_by_their_values(tmp_path):
         (CLEAN.replace("dog", "", 1), {}, "line 3, column 'label': a value is missing"),
         (CLEAN.replace("dog", "NA", 1), {}, "line 3, column 'label'"),
         ("a,y\n1,0.5\n2,oops\n3,0.7\n4,0.1\n", {}, "line 3, column 'y': 'oops'"),
-        (CLEAN, {"target": "a"}, "column 'label'.*make it the target"),
+        (CLEAN, {"target": "a"}, "column 'label'.*make the column the target"),
         (CLEAN, {"target": "z"}, "no columns are named 'z'"),
         (CLEAN, {"classes": False}, "real numbers"),
         (CLEAN.replace("a,b", "y,b"), {}, "choose the target"),
         (CLEAN + "1,2,3,cat,5\n", {}, "line 6"),
         (CLEAN + "1,2\n", {}, "line 6"),
+        (CLEAN.replace("1.5,-2.25,30,cat", ",,30,"), {}, "line 2, column 'a'"),
+        (CLEAN.replace("1.5,-2.25,30,cat", "NA,NA,NA,NA"), {}, "line 2, column 'a'"),
+        ("1.5,oops,3,0\n2,3,1,1\n4,1,2,0\n", {}, "line 1, column '2'"),
+        ('a,y\n900,0\n"1,250",1\n', {}, "thousands"),
+        ("a;y\n900;0\n1.250;1\n", {}, "thousands"),
+        ("a,b,y\n1,2,\n3,4,\n", {}, "line 2, column 'y': a value is missing"),
         ("", {}, "no table"),
         ("a,b\n", {}, "no table"),
     ],
@@ -82,6 +88,10 @@ def test_targets_are_chosen_by_name_and_judged_by_their_values(tmp_path):
 def test_a_faulty_table_names_the_cause(tmp_path, text, options, cause):
     with pytest.raises(ValueError, match=cause):
         read(tmp_path, text, **options)
+
+
+def test_a_column_can_be_ignored(tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, CLEAN, target="c", ignore="label").x, X[:, :2])
 
 
 def test_decimal_commas_are_not_split(tmp_path):

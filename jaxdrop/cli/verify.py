@@ -161,6 +161,10 @@ def verify(
             "Default: one named target, label, class or y, or else the last.",
         ),
     ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column to leave out; repeat for several."),
+    ] = None,
     classes: Annotated[
         bool | None,
         typer.Option(
@@ -199,15 +203,17 @@ def verify(
         as_scalar("--std", std, ends="[)")
         as_scalar("--seed", seed, 0, 2**63, "[)")
         as_scalar("--tolerance", tolerance)
-        if data is None and (target or classes is not None):
-            raise ValueError("--target, --classes and --numeric need a data file")
+        if data is None and (target or ignore or classes is not None):
+            raise ValueError("--target, --ignore, --classes and --numeric need a data file")
         if plot is not None:
             _check_plot_path(plot)
 
         with progress_line() as progress:
             progress("reading and whitening the data")
             given = (
-                load_digits() if data is None else load(data, target=target or (), classes=classes)
+                load_digits()
+                if data is None
+                else load(data, target=target or (), ignore=ignore or (), classes=classes)
             )
             whitening = jd.whiten(given.x, given.y, center=center)
             masks = _FILTERS[filter](keep_prob=keep_prob, rescale=rescale)

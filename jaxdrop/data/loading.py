@@ -23,7 +23,13 @@ def load_digits() -> Dataset:
     return make_dataset(x, y, "scikit-learn's digits", classes=True)
 
 
-def _read(path: Path, targets: list[str], classes: bool | None) -> Dataset:
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _read(path: Path, targets: list[str], ignore: list[str], classes: bool | None) -> Dataset:
+    if ignore and (path.is_dir() or path.suffix.lower() == ".npz"):
+        raise ValueError("only a table has columns to ignore")
     if path.is_dir():
         if targets:
             raise ValueError("a folder of IDX files has no columns to choose a target from")
@@ -34,20 +40,25 @@ def _read(path: Path, targets: list[str], classes: bool | None) -> Dataset:
         return read_npz(path, targets, classes)
     from jaxdrop.data.tables import read_table  # pandas is slow to import
 
-    return read_table(path, targets, classes)
+    return read_table(path, targets, ignore, classes)
 
 
 def load(
-    path: str | os.PathLike[str], *, target: str | Sequence[str] = (), classes: bool | None = None
+    path: str | os.PathLike[str],
+    *,
+    target: str | Sequence[str] = (),
+    ignore: str | Sequence[str] = (),
+    classes: bool | None = None,
 ) -> Dataset:
     """Read a folder of IDX files, a `.npz` file or a text table. Any fault is a `ValueError`.
 
     Args:
         target: the output columns of a table, or the output array of a `.npz` file.
+        ignore: columns of a table to leave out, such as names or identifiers.
         classes: whether the target holds class labels. By default its values decide.
     """
     try:
-        return _read(Path(path), [target] if isinstance(target, str) else list(target), classes)
+        return _read(Path(path), _names(target), _names(ignore), classes)
     except UnicodeDecodeError as fault:
         raise ValueError(
             f"{path}: not UTF-8 text; give a table saved as CSV UTF-8, a .npz file "

@@ -71,6 +71,17 @@ def test_a_step_along_a_normal_leads_back_to_the_same_minimizer(make):
         )
 
 
+@pytest.mark.parametrize("std", [1e-6, 1e-5, 1e-4])
+def test_without_dropout_the_projection_works_beside_a_low_rank_minimizer(std):
+    problem = small(1.0)
+    w = jd.sample_minimizer(KEY, problem)
+    for key in jax.random.split(KEY, 10):
+        near = jd.sample_weights(key, problem, std=std, around=w)
+        normal = jd.geometry(problem, w).project_normal(moved(near, w, -1))
+        distance = jd.distance_to_minimizers(problem, near)
+        np.testing.assert_allclose(distance, np.linalg.norm(flat(normal)), rtol=1e-2)
+
+
 @each_problem
 def test_from_afar_the_nearest_minimizer_is_stationary_and_beats_sampling(make):
     problem = make()

@@ -91,6 +91,22 @@ def test_a_saddle_has_no_rate():
         assert jd.simulated_rate(KEY, problem, saddle, throw=False).status == result.status
 
 
+@pytest.mark.parametrize("gap", [0.0, 1e-10])
+def test_a_mode_too_slow_to_simulate_is_not_passed_over(gap):
+    problem = small(0.5, singular=(0.8, 0.4, 0.2 - gap))  # alpha = 0.2
+    rate = jd.simulated_rate(KEY, problem, jd.sample_minimizer(KEY, problem), throw=False)
+    assert rate.status == jd.Status.UNRESOLVED
+
+
+def test_window_fit_stops_at_rounding():
+    problem = small()
+    run = jd.gradient_flow(problem, jd.sample_weights(KEY, problem, std=0.3), t1=5000.0)
+    assert run.gradient_norms[50] < 1e-14
+    np.testing.assert_allclose(
+        jd.window_fit(run).value, jd.sharp_rate(problem, run.weights).value, 0.05
+    )
+
+
 def test_window_fit_recovers_a_pure_exponential():
     run = jd.gradient_flow(Quadratic(jnp.full(60, 0.3)), np.zeros(60), t1=10.0)
     fit = jd.window_fit(run)
@@ -186,7 +202,7 @@ def sampled_rate(problem):
     ],
 )
 def test_best_keep_prob_beats_a_fine_grid(singular, bounds):
-    best = jd.best_keep_prob(KEY, small(singular=singular), bounds=bounds)
+    best = jd.best_keep_prob(KEY, small(singular=singular), bounds=bounds, samples=1)
     grid = [sampled_rate(small(p, singular)) for p in np.linspace(*bounds, 400)]
     assert bounds[0] <= best.value <= bounds[1]
     assert best.rate >= np.nanmax(grid) * (1 - 1e-9)
@@ -196,6 +212,11 @@ def test_best_keep_prob_beats_a_fine_grid(singular, bounds):
 def test_best_keep_prob_for_one_output_is_the_published_one():
     problem = jd.ShallowLinear(planted([1.0], 1, 3), 16, jd.DropConnect(keep_prob=1, rescale=False))
     np.testing.assert_allclose(jd.best_keep_prob(KEY, problem).value ** 2, 1 / (1 + 4), rtol=1e-5)
+
+
+def test_best_keep_prob_takes_the_median_over_minimizers():
+    best = jd.best_keep_prob(KEY, small(), samples=6)
+    np.testing.assert_allclose(best.rate, jd.rate_spread(KEY, small(best.value), samples=6).median)
 
 
 def test_rate_spread_is_the_rate_at_each_draw():

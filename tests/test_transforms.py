@@ -152,6 +152,28 @@ def test_gradient_through_a_run(kind):
         )
 
 
+def test_a_failed_lane_spoils_no_gradient_through_the_flow():
+    w0 = start(KEY, small())
+
+    def outcome(target, keep_prob):
+        run = jd.gradient_flow(shallow(target, 4, keep_prob), w0, t1=1.0, records=2)
+        return jnp.sum(run.weights.w1**3)
+
+    gradients = jax.jit(jax.vmap(jax.grad(outcome, argnums=1)))(TARGETS, KEEP_PROBS)
+    difference = (outcome(TARGETS[1], 0.601) - outcome(TARGETS[1], 0.599)) / 0.002
+    np.testing.assert_allclose(gradients[1], difference, rtol=1e-2)
+    assert np.isfinite(gradients[:GOOD]).all()
+    assert np.isnan(gradients[GOOD::2]).all()
+
+
+def test_a_derivative_that_would_be_wrong_is_refused():
+    w = minimizer(KEY, small())
+    with pytest.raises(NotImplementedError, match="first derivatives"):
+        jax.grad(jax.grad(lambda p: jd.sharp_rate(small(p), w).value))(0.7)
+    with pytest.raises(NotImplementedError, match="t1"):
+        jax.grad(lambda p: jd.gradient_flow(small(p), w).times[-1])(0.7)
+
+
 def single(tree):
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), tree)
 
@@ -177,6 +199,20 @@ def test_float32_does_not_mistake_a_small_gap_for_a_tie_or_a_threshold():
     problem = small(0.5, singular=(0.8, 0.4, 0.2 - 1e-6))
     w = single(jd.sample_minimizer(KEY, problem))
     assert jd.sharp_rate(single(problem), w, throw=False).status == jd.Status.NEEDS_FLOAT64
+
+
+def test_float32_is_right_at_the_limit_of_a_slow_run():
+    answered = 0
+    for seed in range(12):
+        problem = small([0.7, 0.9, 0.97][seed % 3], singular=(0.7, 0.6, 0.5))
+        w0 = jd.sample_weights(jax.random.key(seed), problem, std=0.1)
+        w = jd.gradient_flow(single(problem), single(w0)).weights
+        rate = jd.sharp_rate(single(problem), w, throw=False)
+        if rate.ok:
+            answered += 1
+            expected = jd.sharp_rate(problem, jd.gradient_flow(problem, w).weights).value
+            np.testing.assert_allclose(rate.value, expected, rtol=2e-3)
+    assert answered >= 6
 
 
 def test_jaxs_default_precision_runs_the_main_job():

@@ -21,7 +21,7 @@ class _Table(NamedTuple):
 
 
 def _read_cells(text: str, layout: Layout) -> tuple[pd.DataFrame, list[str]]:
-    """The cells, indexed by line, without empty rows, nameless empty columns or a saved row index."""
+    """The cells by line, less empty rows, nameless empty columns and a saved row index."""
     frame = pd.read_csv(
         # Blanked, a title's stray quote does no harm, and pandas still counts its line.
         io.StringIO("\n" * layout.skipped + text.split("\n", layout.skipped)[-1]),
@@ -90,7 +90,11 @@ def _parse(text: str, layout: Layout, targets: list[str], ignore: list[str]) -> 
         row, column = np.argwhere(bad)[0]
         cell = cells[column].iloc[row]
         fault = "a value is missing" if pd.isna(cell) else f"{str(cell)!r} is not a finite number"
-        hint = "; make the column the target, or ignore it" if bad[:, column].all() else ""
+        hint = (
+            "; make the column the target, or ignore it"
+            if bad[:, column].all() and column not in chosen
+            else ""
+        )
         raise ValueError(f"line {frame.index[row]}, column {names[column]!r}: {fault}{hint}")
     check_decimal_mark(text, layout)
     return _Table(np.delete(numbers, chosen, axis=1), y, [names[i] for i in chosen])

@@ -12,6 +12,7 @@ from jaxdrop.dynamics.integrator import Integrator, Run, Settings
 from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_trajectory, take_record
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.interface import AbstractProblem
 
@@ -94,13 +95,16 @@ class Convergence(eqx.Module):
         )
         taken = jnp.minimum(jnp.arange(len(self.records.time), dtype=jnp.int32), self.latest)
         records = jax.tree.map(lambda leaf: leaf[taken], self.records)
-        weights = self.integrator.coordinates.expand(self.run.state)
-        return as_trajectory(weights, records, self.run.steps, status)
+        return as_trajectory(
+            self.integrator.coordinates, self.run.state, records, self.run.steps, status
+        )
 
 
 def begin(
     problem: AbstractProblem, w0: Any, settings: Settings, records: int, observe: Observer | None
 ) -> Convergence:
+    reason = "a flow to convergence has no derivative; give gradient_flow a final time t1"
+    problem, w0 = without_derivative((problem, w0), reason)
     integrator, run = settings.start(*problem.reduce(w0))
     first = take_record(problem, integrator.coordinates, run.state, run.time, observe)
     stacked = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *jnp.shape(leaf))), first)

@@ -77,7 +77,7 @@ def _descend(
         (broken[0] | backwards, Status.INVALID_INPUT), (broken.any(), Status.DIVERGED)
     )
     taken = jnp.min(jnp.asarray(counts), where=broken, initial=steps)
-    return as_trajectory(coordinates.expand(carry[0]), stacked, taken, status)
+    return as_trajectory(coordinates, carry[0], stacked, taken, status)
 
 
 def _gradient_descent(

@@ -7,6 +7,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optimistix as optx
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -47,7 +48,7 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
         (~((times[-1] >= 0) & jnp.isfinite(times[-1])), Status.INVALID_INPUT),
         ((run.time < times[-1]) | (stopped != int(Status.MAX_STEPS)), stopped),
     )
-    return as_trajectory(integrator.coordinates.expand(run.state), records, run.steps, status)
+    return as_trajectory(integrator.coordinates, run.state, records, run.steps, status)
 
 
 def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
@@ -56,6 +57,14 @@ def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
     coordinates = Coordinates(problem)
     rtol = settings.tolerance(times.dtype) / 10
     atol = jax.lax.stop_gradient(rtol * trees.norm(w0) / sum(x.size for x in jax.tree.leaves(w0)))
+    # A failed lane must reach the least step and end, or it holds up its batch for ever.
+    controller = diffrax.PIDController(
+        rtol,
+        atol + jnp.finfo(atol.dtype).tiny,
+        norm=lambda error: jnp.nan_to_num(optx.rms_norm(error), nan=jnp.inf),
+        dtmin=trees.epsilon(w0),
+        force_dtmin=False,
+    )
 
     @jax.checkpoint
     def segment(w: Any, span: tuple[Array, Array]) -> tuple[Any, Record]:
@@ -68,16 +77,17 @@ def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
             t1=jnp.ones_like(start),
             dt0=None,
             y0=w,
-            stepsize_controller=diffrax.PIDController(rtol, atol + jnp.finfo(atol.dtype).tiny),
+            stepsize_controller=controller,
             adjoint=diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS),
             max_steps=None,
             throw=False,
         )
-        w = jax.tree.map(lambda leaf: leaf[0], solution.ys)
+        solved = jnp.where(solution.result == diffrax.RESULTS.successful, 1, jnp.nan)
+        w = jax.tree.map(lambda leaf: solved * leaf[0], solution.ys)
         return w, take_record(problem, coordinates, w, end, observe)
 
     w, records = jax.lax.scan(segment, w0, (jnp.pad(times[:-1], (1, 0)), times))
-    return as_trajectory(w, records, jnp.int32(0), jnp.int32(Status.OK))
+    return as_trajectory(coordinates, w, records, jnp.int32(0), jnp.int32(Status.OK))
 
 
 def _flow_for(

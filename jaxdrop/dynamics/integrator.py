@@ -43,13 +43,6 @@ class Run(NamedTuple):
     next_survey: Int32[Array, ""]
 
 
-def gradient_noise(coordinates: AbstractCoordinates, state: Any) -> Float[Array, ""]:
-    """How much the gradient changes when the state changes in its last digits."""
-    jitter = jax.tree.map(jnp.multiply, state, trees.generic_like(state))
-    nearby = trees.add(state, jitter, trees.epsilon(state))
-    return trees.norm(trees.subtract(coordinates.gradient(nearby), coordinates.gradient(state)))
-
-
 def _adaptive(solver: Any, rtol: Array) -> Any:
     """What `diffeqsolve` would make of `solver`, with an error estimate if it has none."""
     if isinstance(solver, diffrax.AbstractImplicitSolver):
@@ -95,7 +88,7 @@ class Integrator(eqx.Module):
         def survey() -> tuple[Array, Array, Array]:
             # The margin covers the growth until the next survey; a rejection forces an early one.
             curvature = 1.05 * self.coordinates.curvature_bound(run.state)
-            noise = gradient_noise(self.coordinates, run.state)
+            noise = self.coordinates.gradient_noise(run.state)
             return curvature, noise, run.steps + _STEPS_PER_SURVEY
 
         curvature, noise, next_survey = jax.lax.cond(

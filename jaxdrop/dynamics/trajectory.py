@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int32
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import precise
+from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
 from jaxdrop.numerics.status import Result, nan_if_failed
 from jaxdrop.problems.interface import AbstractCoordinates, AbstractProblem
@@ -26,6 +27,7 @@ class Trajectory(Result):
         gradient_norms: the gradient's norm at those times. A failed run keeps its records.
         observed: what `observe` returned at those times, stacked; `None` without it.
         steps: the number of steps taken.
+        gradient_noise: the size of the gradient's rounding error at the end.
     """
 
     weights: Any
@@ -33,6 +35,7 @@ class Trajectory(Result):
     gradient_norms: Float[Array, " records"]
     observed: Any
     steps: Int32[Array, ""]
+    gradient_noise: Float[Array, ""]
 
     def detail(self) -> str:
         return f"stopped within {self.steps} steps"
@@ -56,10 +59,12 @@ def take_record(
     return Record(time, sqrt_or_zero(trees.inner(gradient, gradient)), observed)
 
 
-def as_trajectory(weights: Any, records: Record, steps: Array, status: Array) -> Trajectory:
-    return Trajectory(
-        nan_if_failed(status, weights), *records, steps.astype(jnp.int32), status=status
-    )
+def as_trajectory(
+    coordinates: AbstractCoordinates, state: Any, records: Record, steps: Array, status: Array
+) -> Trajectory:
+    weights = nan_if_failed(status, coordinates.expand(state))
+    noise = constant(coordinates).gradient_noise(constant(state))
+    return Trajectory(weights, *records, steps.astype(jnp.int32), noise, status=status)
 
 
 def with_derivative_of(
@@ -77,15 +82,16 @@ def with_derivative_of(
     run = eqx.filter_custom_vjp(fast)
 
     @run.def_fwd
-    def forward(perturbed: Any, inputs: Any) -> tuple[Trajectory, None]:
-        return precise(fast)(inputs), None
+    def forward(perturbed: Any, inputs: Any) -> tuple[Trajectory, Array]:
+        result = precise(fast)(inputs)
+        return result, result.status
 
     @run.def_bwd
     @precise
-    def backward(_: None, cotangent: Trajectory, perturbed: Any, inputs: Any) -> Any:
+    def backward(status: Array, cotangent: Trajectory, perturbed: Any, inputs: Any) -> Any:
         varied, fixed = eqx.partition(inputs, perturbed)
         result, pull = jax.vjp(lambda v: floats(differentiable(eqx.combine(v, fixed))), varied)
         filled = eqx.combine(cotangent, jax.tree.map(jnp.zeros_like, result))
-        return pull(filled)[0]
+        return nan_if_failed(status, pull(filled)[0])
 
     return run(inputs)

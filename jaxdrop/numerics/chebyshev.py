@@ -21,7 +21,7 @@ from jaxdrop.numerics import trees
 _DAMPING = 3.0
 # The stability interval is at least _REACH (stages^2 - 1).
 _REACH = 0.44
-_MAX_STAGES = 4096
+_MAX_STAGES = 2**15
 
 
 def _radius_is_args(t: Any, y: Any, args: Any) -> Any:

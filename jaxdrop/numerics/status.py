@@ -48,8 +48,8 @@ _MESSAGES = {
         "the whitened target is zero: no linear function of the inputs explains the outputs"
     ),
     Status.NOT_A_MINIMIZER: (
-        "the weights are not a minimizer (a saddle, or an unfinished run); "
-        "run gradient_flow to convergence from a generic start"
+        "the weights are not a minimizer: a saddle, an unfinished run, or one too slow to finish "
+        "in its dtype; run gradient_flow to convergence from a generic start, in float64"
     ),
     Status.NOT_EXPONENTIAL: (
         "a normal eigenvalue is zero, so convergence is not exponential; change keep_prob slightly"
@@ -65,7 +65,7 @@ _MESSAGES = {
     Status.MAX_STEPS: "the run was not finished after max_steps steps; raise max_steps",
     Status.DIVERGED: "the run diverged; lower the step size or start from smaller weights",
     Status.UNRESOLVED: (
-        "the iteration did not settle; the point is nearly degenerate or far from any minimizer"
+        "the iteration did not settle: the point is nearly degenerate, or too stiff to resolve"
     ),
     Status.TOO_FEW_RECORDS: (
         "the window holds fewer than two records with a gradient; widen it or record more"

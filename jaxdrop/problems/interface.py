@@ -70,6 +70,12 @@ class AbstractCoordinates(eqx.Module):
     def expand(self, state: Any) -> Any:
         """The weights that `state` stands for."""
 
+    def gradient_noise(self, state: Any) -> Float[Array, ""]:
+        """How much the gradient changes when the state changes in its last digits."""
+        jitter = jax.tree.map(jnp.multiply, state, trees.generic_like(state))
+        nearby = trees.add(state, jitter, trees.epsilon(state))
+        return trees.norm(trees.subtract(self.gradient(nearby), self.gradient(state)))
+
     def top_curvature(self, state: Any, tolerance: float) -> RitzPair:
         """The Hessian's largest eigenvalue, to a relative `tolerance`."""
         _, hessian = jax.linearize(self.gradient, state)

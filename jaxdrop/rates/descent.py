@@ -10,11 +10,12 @@ from jaxtyping import Array, Float
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
+from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
-from jaxdrop.rates.eigenvalue import as_rayleigh_quotient, constant, sharp_rate_kernel
+from jaxdrop.rates.eigenvalue import as_rayleigh_quotient, sharp_rate_kernel
 
 
 class DescentRate(Result):

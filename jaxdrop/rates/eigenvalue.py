@@ -8,13 +8,9 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call, precise
+from jaxdrop.numerics.derivatives import constant, without_derivative
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
-
-
-def constant(tree: Any) -> Any:
-    arrays, rest = eqx.partition(tree, eqx.is_array)
-    return eqx.combine(jax.lax.stop_gradient(arrays), rest)
 
 
 @eqx.filter_custom_jvp
@@ -32,6 +28,8 @@ def as_rayleigh_quotient(
 @precise
 def _rayleigh_quotient_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     value, problem, w, direction = primals
+    # A second derivative would need the change of the direction too.
+    problem, w = without_derivative((problem, w), "a rate has first derivatives only")
 
     def quotient(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
         return trees.inner(direction, jax.jvp(jax.grad(problem.risk), (w,), (direction,))[1])

@@ -48,7 +48,10 @@ class WindowFit(Result):
 def window_fit_kernel(run: Trajectory, fraction: Any = DEFAULT_WINDOW) -> WindowFit:
     times, norms = run.times, run.gradient_norms
     fresh = jnp.diff(times, prepend=-jnp.inf) > 0
-    used = fresh & (norms > 0) & (times >= (1 - jnp.asarray(fraction, times.dtype)) * times[-1])
+    # Past rounding the norm is noise, so the run counts as ending there.
+    audible = norms > 10 * run.gradient_noise
+    end = jnp.max(times, where=audible, initial=0)
+    used = fresh & audible & (times >= (1 - jnp.asarray(fraction, times.dtype)) * end)
     status = first_status(
         (failed(run.status), run.status), (jnp.sum(used) < 2, Status.TOO_FEW_RECORDS)
     )
@@ -59,6 +62,8 @@ def window_fit(
     run: Trajectory, *, fraction: ArrayLike = DEFAULT_WINDOW, throw: bool = True
 ) -> WindowFit:
     """Fit `a exp(-beta t)` to the gradient norm over the last `fraction` of a run.
+
+    Records at the level of rounding do not count as part of the run.
 
     This is the published estimate. It is not the asymptotic rate when the slowest mode holds a
     small share of the error; `simulated_rate` is.

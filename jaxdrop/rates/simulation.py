@@ -19,7 +19,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.dynamics.flow import gradient_flow
-from jaxdrop.dynamics.integrator import gradient_noise
 from jaxdrop.dynamics.trajectory import Trajectory
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
@@ -35,7 +34,9 @@ from jaxdrop.numerics.status import (
 from jaxdrop.problems.interface import AbstractCoordinates, AbstractProblem
 
 # Displacements, relative to the problem's unit of length.
-_SCOUT_SIZE, _PROBE_SIZE = 1e-4, 1e-6
+_SCOUT_SIZE, _PROBE_SIZE = 3e-3, 1e-6
+# The slowest rate that a window can cover, relative to the largest curvature.
+_LEAST_RATE = 1e-9
 # A window lasts this many decay times of the slowest mode.
 _DECAY_TIMES = 3.0
 # Equal steps make a window one fixed function of the Hessian, with exactly its eigenvectors.
@@ -72,6 +73,9 @@ class _Neighbourhood(eqx.Module):
     curvature: Float[Array, ""]
     noise: Float[Array, ""]
     length: Float[Array, ""]
+
+    def covers(self, rate: Array) -> Bool[Array, ""]:
+        return rate > _LEAST_RATE * self.curvature
 
     def displaced(self, direction: Any, size: float) -> Any:
         return trees.scale(size * self.length / trees.norm(direction), direction)
@@ -123,12 +127,17 @@ def _scout(key: PRNGKeyArray, near: _Neighbourhood) -> tuple[_Estimate, Bool[Arr
     # A symmetric displacement would never excite some modes.
     start = near.displaced(trees.normal_like(key, near.limit), _SCOUT_SIZE)
 
+    # The true flow: far from the limit, the limit's residual would be a drift that never decays.
+    near = eqx.tree_at(lambda n: n.residual, near, trees.scale(0, near.residual))
+
     def escaped(displacement: Any) -> Bool[Array, ""]:
         return ~(trees.norm(displacement) < 10 * _SCOUT_SIZE * near.length)
 
     def going(carry: tuple[Any, _Estimate, Array, Array]) -> Bool[Array, ""]:
-        displacement, _, audible, windows = carry
-        return audible & ~escaped(displacement) & (windows < _MAX_WINDOWS)
+        displacement, estimate, audible, windows = carry
+        return (
+            audible & ~escaped(displacement) & near.covers(estimate.rate) & (windows < _MAX_WINDOWS)
+        )
 
     def advance(carry: tuple[Any, _Estimate, Array, Array]) -> tuple[Any, _Estimate, Array, Array]:
         displacement, estimate, _, windows = carry
@@ -168,12 +177,12 @@ def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) 
     """The simulated rate at the end of a flow that was run to convergence."""
     limit, dtype = run.weights, trees.dtype_of(run.weights)
     if dtype != jnp.float64:
-        # The scouting run needs nine digits between its start and rounding.
+        # The scouting run needs ten digits between its start and rounding.
         blank = jnp.array(jnp.nan, dtype)
         return SimulatedRate(blank, blank, status=jnp.int32(Status.NEEDS_FLOAT64))
     coordinates, state = problem.reduce(limit)
     length, gradient_unit = problem.units(limit)
-    noise = gradient_noise(coordinates, state) + trees.epsilon(state) * gradient_unit
+    noise = coordinates.gradient_noise(state) + trees.epsilon(state) * gradient_unit
     curvature = 1.05 * coordinates.curvature_bound(state)
     near = _Neighbourhood(coordinates, state, coordinates.gradient(state), curvature, noise, length)
     scouted, escaped = _scout(key, near)
@@ -181,7 +190,11 @@ def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) 
     def too_short(carry: tuple[_Estimate, Array, Array]) -> Bool[Array, ""]:
         """A window well under the decay time found might have favoured a faster mode."""
         estimate, assumed, searches = carry
-        return (estimate.rate > 0) & (estimate.rate < 0.7 * assumed) & (searches < _MAX_SEARCHES)
+        return (
+            near.covers(estimate.rate)
+            & (estimate.rate < 0.7 * assumed)
+            & (searches < _MAX_SEARCHES)
+        )
 
     def search(carry: tuple[_Estimate, Array, Array]) -> tuple[_Estimate, Array, Array]:
         estimate, _, searches = carry
@@ -193,6 +206,7 @@ def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) 
     settled = (estimate.error <= _RELATIVE_ERROR * estimate.rate) & (estimate.rate >= 0.7 * assumed)
     status = first_status(
         (failed(run.status), run.status),
+        (~(length > 0), Status.INVALID_INPUT),
         (escaped, Status.NOT_A_MINIMIZER),
         (~settled, Status.UNRESOLVED),
     )

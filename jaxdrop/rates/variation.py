@@ -23,10 +23,6 @@ _GRID_POINTS, _PEAKS, _CUTS_PER_PEAK = 129, 5, 32
 _GOLDEN_CUT = (3 - 5**0.5) / 2
 
 
-def _sampled_rate(key: PRNGKeyArray, problem: ShallowLinear, scale_std: Any) -> Rate:
-    return sharp_rate_kernel(problem, sample_minimizer_kernel(key, problem, scale_std))
-
-
 class RateSpread(Result):
     """The exact rate at each of several random minimizers, and the `Part` that sets each."""
 
@@ -46,12 +42,16 @@ class RateSpread(Result):
         return jnp.max(self.values, axis=-1)
 
 
-def _rate_spread(
-    key: PRNGKeyArray, problem: ShallowLinear, samples: int, scale_std: Any
-) -> RateSpread:
+def _keys(key: PRNGKeyArray, samples: int) -> Array:
+    return key[None] if as_count("samples", samples) == 1 else jax.random.split(key, samples)
+
+
+def _rate_spread(keys: Array, problem: ShallowLinear, scale_std: Any) -> RateSpread:
+    def rate(key: PRNGKeyArray) -> Rate:
+        return sharp_rate_kernel(problem, sample_minimizer_kernel(key, problem, scale_std))
+
     # One at a time: a batch would run every branch, and wait for its slowest lane.
-    keys = jax.random.split(key, samples)
-    rates = jax.lax.map(lambda key: _sampled_rate(key, problem, scale_std), keys)
+    rates = jax.lax.map(rate, keys)
     return RateSpread(rates.value, rates.part, status=jnp.max(rates.status))
 
 
@@ -69,8 +69,8 @@ def rate_spread(
     >>> print(spread.minimum < spread.maximum <= jd.explicit_rate(problem))
     True
     """
-    samples, scale_std = as_count("samples", samples), as_scalar("scale_std", scale_std, ends="[)")
-    return call(_rate_spread, key, problem, samples, scale_std, throw=throw)
+    scale_std = as_scalar("scale_std", scale_std, ends="[)")
+    return call(_rate_spread, _keys(key, samples), problem, scale_std, throw=throw)
 
 
 class Slowdown(Result):
@@ -139,7 +139,7 @@ def _next_cut(points: Float[Array, " n"], rates: Float[Array, " n"], turn: Array
 
 
 def _best_keep_prob(
-    key: PRNGKeyArray, problem: ShallowLinear, bounds: tuple[Any, Any], scale_std: Any
+    keys: Array, problem: ShallowLinear, bounds: tuple[Any, Any], scale_std: Any
 ) -> BestKeepProb:
     low, high = (jnp.asarray(end, problem.target.dtype) for end in bounds)
     survey = _survey(problem, low, high)
@@ -149,8 +149,8 @@ def _best_keep_prob(
         points, rates = table
         point = jnp.where(index < len(survey), points[index], _next_cut(points, rates, index))
         varied = eqx.tree_at(lambda p: p.filter.keep_prob, problem, point)
-        rate = _sampled_rate(key, varied, scale_std)
-        return (points.at[index].set(point), rates.at[index].set(rate.value)), rate.status
+        spread = _rate_spread(keys, varied, scale_std)
+        return (points.at[index].set(point), rates.at[index].set(spread.median)), spread.status
 
     table = points, jnp.full_like(points, jnp.nan)
     (points, rates), statuses = jax.lax.scan(evaluate, table, jnp.arange(len(points)))
@@ -164,13 +164,16 @@ def best_keep_prob(
     problem: ShallowLinear,
     *,
     bounds: tuple[ArrayLike, ArrayLike] = (0.05, 0.95),
+    samples: int = 9,
     scale_std: ArrayLike = 0.0,
     throw: bool = True,
 ) -> BestKeepProb:
-    """The keep probability within `bounds` with the highest rate at `sample_minimizer(key, ...)`.
+    """The keep probability within `bounds` with the highest `rate_spread(...).median`.
 
     The rate has a peak for each value of rho and may be highest at an end, so the search surveys
     the range before it refines the best peaks. The problem's own keep probability is not used.
+    With `samples=1` the rate is that at `sample_minimizer(key, problem)`, and the search may
+    settle where that one draw is lucky.
 
     >>> one_output = jd.ShallowLinear(jnp.ones((1, 3)), 9, jd.Dropout(keep_prob=1, rescale=False))
     >>> print(f"{jd.best_keep_prob(key, one_output).value:.4f}")  # 1 / (1 + sqrt(width))
@@ -180,4 +183,4 @@ def best_keep_prob(
     if is_concrete(low) and is_concrete(high) and float(low) >= float(high):
         raise ValueError(f"bounds must be (low, high) with low < high, not {bounds}")
     scale_std = as_scalar("scale_std", scale_std, ends="[)")
-    return call(_best_keep_prob, key, problem, (low, high), scale_std, throw=throw)
+    return call(_best_keep_prob, _keys(key, samples), problem, (low, high), scale_std, throw=throw)

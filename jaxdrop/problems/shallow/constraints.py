@@ -73,11 +73,13 @@ class Constraints(eqx.Module):
 
         coupling = _coupling(frame, values, shrinkage.fitted)
         identity = jnp.eye(shrinkage.width, dtype=frame.dtype)
-        outer = jnp.sqrt(weight.T * weight)
+        # Each column's own length, not c, so that Newton's method can use this off the frames.
+        squares = jnp.sum(frame**2, axis=0, keepdims=True)
         self.together = orthogonal_groups(point)
-        grouped = jnp.where(self.together, weight, 0)
-        null_projector = jnp.where(self.together, outer, 0) / jnp.sum(grouped, 1, keepdims=True)
-        outer = 4 / shrinkage.share * outer
+        null = jnp.sqrt(weight * squares)
+        grouped = jnp.where(self.together, null, 0)
+        null_projector = null.T * grouped / jnp.sum(grouped**2, axis=1, keepdims=True)
+        outer = 4 * (null / squares).T * (null / squares)
         factor = jnp.linalg.cholesky(identity - outer * coupling + null_projector)
         half = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
         self.correction = outer * (half.T @ half)
@@ -94,3 +96,11 @@ class Constraints(eqx.Module):
         loads = self.correction @ jnp.sum(frame * (plain @ frame), axis=0)
         solution = plain + ((frame * loads[None]) @ frame.T) * self.inverse_sums
         return solution, loads * self.cosh / 4
+
+    def keep_rows(self, change: Float[Array, "r f"]) -> Float[Array, "r f"]:
+        """The closest change with the same part along each column that leaves `A A'` as it is."""
+        rotation, frame = self.rotation, self.rotated_frame
+        overlap = rotation.T @ change @ frame.T
+        multiplier, parallel = self.solve(overlap + overlap.T)
+        across = rotation @ (multiplier @ frame - frame * parallel[None])
+        return change - 2 * across / self.cosh[None]

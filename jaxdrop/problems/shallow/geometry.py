@@ -20,8 +20,9 @@ from jaxdrop.numerics.status import (
 from jaxdrop.problems.interface import checked
 from jaxdrop.problems.results import AtMinimizer
 from jaxdrop.problems.shallow.constraints import Constraints, group_count
+from jaxdrop.problems.shallow.location import locate
 from jaxdrop.problems.shallow.outer import outer_zeros
-from jaxdrop.problems.shallow.point import Point, locate, minimizer_tolerance
+from jaxdrop.problems.shallow.point import Point, minimizer_tolerance
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.unfiltered import Factorization
 from jaxdrop.problems.shallow.weights import Weights
@@ -33,11 +34,7 @@ def filtered_tangent(point: Point, constraints: Constraints, change: Weights) ->
     outgoing, incoming = outgoing * point.scale, incoming / point.scale
     rescaling = point.along(outgoing - incoming) / (2 * point.cosh)
     turn = (outgoing + incoming) / (2 * point.cosh)
-    turn -= point.along(turn)
-    rotation, frame = constraints.rotation, constraints.rotated_frame
-    overlap = rotation.T @ turn @ frame.T
-    multiplier, parallel = constraints.solve(overlap + overlap.T)
-    turn -= 2 * rotation @ (multiplier @ frame - frame * parallel[None]) / point.cosh
+    turn = constraints.keep_rows(turn - point.along(turn))
     return point.shrinkage.to_weights(
         (turn + rescaling) * point.scale, (turn - rescaling) / point.scale
     )

@@ -15,7 +15,7 @@ from jaxdrop.numerics.status import (
 from jaxdrop.problems.results import Mode, Part, Spectrum
 from jaxdrop.problems.shallow import core, outer
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, joined
-from jaxdrop.problems.shallow.point import locate
+from jaxdrop.problems.shallow.location import locate
 from jaxdrop.problems.shallow.shrinkage import Shrinkage
 from jaxdrop.problems.shallow.unfiltered import Factorization
 from jaxdrop.problems.shallow.weights import Weights

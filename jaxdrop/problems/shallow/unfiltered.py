@@ -21,17 +21,14 @@ class _Layer(eqx.Module):
 
     vectors: Float[Array, "n k"]
     values: Float[Array, " count"]
+    positive: Bool[Array, " count"]
 
     def __init__(self, matrix: Float[Array, "n f"], least_rank: Int32[Array, ""]) -> None:
         self.vectors, singular, _ = linalg.svd(matrix)
         # Minimizers of several ranks meet here, so only a tolerance can tell which this is.
         kept = singular > minimizer_tolerance(singular) * singular[0]
         kept |= jnp.arange(len(singular), dtype=jnp.int32) < least_rank
-        self.values = jnp.pad(jnp.where(kept, singular**2, 0), (0, 1))
-
-    @property
-    def positive(self) -> Bool[Array, " count"]:
-        return self.values > 0
+        self.values, self.positive = jnp.pad(singular**2, (0, 1)), jnp.pad(kept, (0, 1))
 
     @property
     def rank(self) -> Int32[Array, ""]:
@@ -65,7 +62,8 @@ class Factorization(eqx.Module):
 
     @property
     def sums(self) -> Float[Array, "i j"]:
-        return self.outputs.values[:, None] + self.inputs.values[None]
+        positive = self.outputs.positive[:, None] | self.inputs.positive[None]
+        return jnp.where(positive, self.outputs.values[:, None] + self.inputs.values[None], 0)
 
     def eigenvalues(self, shrinkage: Shrinkage) -> Eigenvalues:
         """Those of the Hessian `2 J'J`, less the ones that a target's tail changes."""

@@ -65,11 +65,14 @@ class Factorization(eqx.Module):
         positive = self.outputs.positive[:, None] | self.inputs.positive[None]
         return jnp.where(positive, self.outputs.values[:, None] + self.inputs.values[None], 0)
 
+    @property
+    def multiplicities(self) -> Int32[Array, "i j"]:
+        return jnp.outer(self.outputs.multiplicities, self.inputs.multiplicities)
+
     def eigenvalues(self, shrinkage: Shrinkage) -> Eigenvalues:
         """Those of the Hessian `2 J'J`, less the ones that a target's tail changes."""
         core = self.outputs.positive[:, None] & self.inputs.positive[None]
-        counts = jnp.outer(self.outputs.multiplicities, self.inputs.multiplicities)
-        counts = jnp.where(core | ((self.sums > 0) & ~shrinkage.truncated), counts, 0)
+        counts = jnp.where(core | ((self.sums > 0) & ~shrinkage.truncated), self.multiplicities, 0)
         values = 2 * self.sums
         # An error in a singular value changes its square in proportion to that value.
         errors = rounding_error(2 * jnp.sqrt(values * values[0, 0]))
@@ -102,7 +105,9 @@ class Factorization(eqx.Module):
     def least_change(self, change: Float[Array, "e h"], damping: Array | float = 0.0) -> Weights:
         """`J' (J J' + damping)^+ change`: the shortest move that changes the product so."""
         left, right = self.outputs.vectors, self.inputs.vectors
-        inverse = linalg.divide_or_zero(1.0, self.sums + damping, self.sums > 0)
+        # An empty null space must be masked, or its rounding is divided by a small value.
+        present = (self.sums > 0) & (self.multiplicities > 0)
+        inverse = linalg.divide_or_zero(1.0, self.sums + damping, present)
         inside = left.T @ change @ right
         return pull_back(
             self.w,

@@ -28,8 +28,8 @@ def _with_even_columns(point: Point) -> Point:
         return jnp.sum(frame**2, axis=0, keepdims=True) / shrinkage.share - 1
 
     def uneven(carry: tuple[Array, Array]) -> Bool[Array, ""]:
-        worst = jnp.max(jnp.abs(excess(carry[0])))
-        near = (worst > 32 * trees.epsilon(worst)) & (worst < 0.1)
+        error = jnp.linalg.norm(excess(carry[0]))
+        near = (error > 8 * shrinkage.width * trees.epsilon(error)) & (error < 0.2)
         return near & (shrinkage.penalty > 0) & (carry[1] < _NEWTON_STEPS)
 
     def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -2,12 +2,14 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+Tree = TypeVar("Tree")
 
 
 def is_concrete(value: Any) -> bool:
@@ -16,7 +18,7 @@ def is_concrete(value: Any) -> bool:
 
 
 def as_floats(name: str, value: Any, ndim: int | None = None) -> Float[Array, "..."]:
-    """`value` as a finite, non-empty array of float32 or float64."""
+    """`value` as a non-empty array of float32 or float64."""
     array = value if isinstance(value, jax.Array) else np.asarray(value)
     if array.dtype.kind in "biu":
         array = array.astype(jnp.result_type(float))
@@ -26,10 +28,16 @@ def as_floats(name: str, value: Any, ndim: int | None = None) -> Float[Array, ".
         raise ValueError(f"{name} must have {ndim} dimensions, but its shape is {array.shape}")
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
-    if is_concrete(array) and not (finite := np.isfinite(np.asarray(array))).all():
-        index = tuple(np.argwhere(~finite)[0].tolist())
-        raise ValueError(f"{name} has a NaN or infinite entry at index {index}")
     return array if isinstance(array, jax.Array) else jnp.asarray(array)
+
+
+def finite(name: str, tree: Tree) -> Tree:
+    """`tree` itself, once no concrete leaf has been found to hold a NaN or an infinity."""
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if is_concrete(leaf) and not (good := np.isfinite(np.asarray(leaf))).all():
+            where, index = jax.tree_util.keystr(path), tuple(np.argwhere(~good)[0].tolist())
+            raise ValueError(f"{name}{where} has a NaN or infinite entry at index {index}")
+    return tree
 
 
 def as_count(name: str, value: Any, least: int = 1) -> int:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
-from jaxdrop.numerics import trees
+from jaxdrop.numerics import linalg, trees
 
 
 class RitzPair(NamedTuple):
@@ -29,6 +29,11 @@ class _Krylov(NamedTuple):
     cycles: Int[Array, ""]
 
 
+def _with_row(matrix: Array, index: Array, row: Array) -> Array:
+    """`matrix.at[index].set(row)`, without the three kernels that check the index."""
+    return jax.lax.dynamic_update_index_in_dim(matrix, row, index, 0, allow_negative_indices=False)
+
+
 def top_eigenpair(
     operator: Callable[[Any], Any],
     start: Any,
@@ -36,16 +41,25 @@ def top_eigenpair(
     tolerance: float,
     size: int = 20,
     max_cycles: int = 200,
+    orthogonal_to: Any = None,
     ignore_below: Float[Array, ""] | None = None,
 ) -> RitzPair:
     """Iterate on pytrees from `start` until the residual is under `tolerance` times the value.
 
     The residual is tested each time the basis of `size` vectors is full. The caller must
     test it again, since the iteration also ends after `max_cycles` restarts, on NaN, or once the
-    value is plainly under `ignore_below`.
+    value is plainly under `ignore_below`. A vector `orthogonal_to` is projected out on both
+    sides of the operator, at no cost: it rides along as the last row of the basis.
     """
     first, unravel = ravel_pytree(start)
-    kept = size // 2
+    kept, locked = size // 2, jnp.zeros_like(first)
+    if orthogonal_to is not None:
+        locked = ravel_pytree(orthogonal_to)[0]
+        locked = locked / jnp.linalg.norm(locked)
+        first = first - (locked @ first) * locked
+
+    def as_basis(rows: Float[Array, "k n"]) -> Float[Array, "rows n"]:
+        return jnp.concatenate([jnp.pad(rows, ((0, size + 1 - len(rows)), (0, 0))), locked[None]])
 
     def extend(column: Array, krylov: _Krylov) -> _Krylov:
         basis = krylov.basis
@@ -58,8 +72,8 @@ def top_eigenpair(
         exhausted = length <= trees.epsilon(first) * jnp.linalg.norm(overlaps)
         direction = jnp.where(exhausted, 0, rest / length)
         return _Krylov(
-            basis.at[column + 1].set(direction),
-            krylov.projection.at[column].set(overlaps[:size]),
+            _with_row(basis, column + 1, direction),
+            _with_row(krylov.projection, column, overlaps[:size]),
             length,
             krylov.cycles,
         )
@@ -68,9 +82,11 @@ def top_eigenpair(
         krylov = jax.lax.fori_loop(jnp.where(krylov.cycles == 0, 0, kept), size, extend, krylov)
         values, vectors = jnp.linalg.eigh(krylov.projection, UPLO="L", symmetrize_input=False)
         values, vectors = values[::-1][:kept], vectors[:, ::-1][:, :kept]
-        basis = jnp.concatenate([vectors.T @ krylov.basis[:size], krylov.basis[size:]])
+        basis = jnp.concatenate(
+            [linalg.transposed(vectors) @ krylov.basis[:size], krylov.basis[size, None]]
+        )
         return _Krylov(
-            jnp.pad(basis, ((0, size - kept), (0, 0))),
+            as_basis(basis),
             jnp.diag(jnp.pad(values, (0, size - kept))),
             krylov.residual * jnp.abs(vectors[-1, 0]),
             krylov.cycles + 1,
@@ -84,7 +100,7 @@ def top_eigenpair(
         return large & (krylov.cycles < max_cycles)
 
     initial = _Krylov(
-        jnp.pad(first[None] / jnp.linalg.norm(first), ((0, size), (0, 0))),
+        as_basis(first[None] / jnp.linalg.norm(first)),
         jnp.zeros((size, size), first.dtype),
         jnp.array(jnp.inf, first.dtype),
         jnp.array(0),

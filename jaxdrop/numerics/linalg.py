@@ -15,6 +15,11 @@ def tie_tolerance(array: Array) -> float:
     return 32 * trees.epsilon(array)
 
 
+def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
+    """The transpose, written out. On CPU, XLA is several times slower on a lazy left factor."""
+    return jax.lax.optimization_barrier(matrix.T)
+
+
 def divide_or_zero(numerator: Array | float, denominator: Array, valid: Array) -> Array:
     """The quotient where `valid` and zero elsewhere, with a finite derivative everywhere."""
     return jnp.where(valid, numerator / jnp.where(valid, denominator, 1), 0)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
-from jaxdrop.numerics.checks import as_floats
+from jaxdrop.numerics.checks import as_floats, finite
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
 from jaxdrop.problems.results import Mode, Part, Spectrum
 
@@ -100,11 +100,16 @@ class Coordinates(AbstractCoordinates):
         return state
 
 
-def checked(problem: AbstractProblem, w: Any) -> Any:
+def shaped(problem: AbstractProblem, w: Any) -> Any:
     """`problem.check(w)`, without the cost of binding an Equinox method on every call."""
     if not isinstance(problem, AbstractProblem):
         raise ValueError(f"expected a problem such as ShallowLinear, not {type(problem).__name__}")
     return type(problem).check(problem, w)
+
+
+def checked(problem: AbstractProblem, w: Any) -> Any:
+    """`w` with the right shapes and finite entries."""
+    return finite("weights", shaped(problem, w))
 
 
 def risk(problem: AbstractProblem, w: Any) -> Float[Array, ""]:

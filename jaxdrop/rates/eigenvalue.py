@@ -8,8 +8,10 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call, precise
+from jaxdrop.numerics.checks import finite
 from jaxdrop.numerics.derivatives import constant, without_derivative
-from jaxdrop.problems.interface import AbstractProblem, checked
+from jaxdrop.numerics.status import StatusError
+from jaxdrop.problems.interface import AbstractProblem, checked, shaped
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 
 
@@ -65,7 +67,13 @@ def sharp_rate(
     0.1211 CORE
     """
     part = None if part is None else Part(part)
-    return call(sharp_rate_kernel, problem, checked(problem, w), part, throw=throw)
+    w = shaped(problem, w)
+    try:
+        return call(sharp_rate_kernel, problem, w, part, throw=throw)
+    except StatusError:
+        # A scan for NaN is a tenth of this call and a copy from the device, so it waits for need.
+        finite("weights", w)
+        raise
 
 
 def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mode:

@@ -22,7 +22,7 @@ from jaxdrop.problems.shallow.point import Point
 
 def orthogonal_groups(point: Point) -> Bool[Array, "f f"]:
     """Which pairs of units are joined by a chain of columns that are not orthogonal."""
-    cosines = point.frame.T @ point.frame / point.shrinkage.share
+    cosines = linalg.transposed(point.frame) @ point.frame / point.shrinkage.share
     return linalg.same_component(jnp.abs(cosines) > linalg.tie_tolerance(cosines))
 
 
@@ -38,12 +38,13 @@ def _coupling(
     The Cauchy matrix `1 / (b_j + b_k)` has a pivoted Cholesky factor in closed form. About ten of
     its columns give every entry to rounding, and each costs one matrix product.
     """
+    transposed = linalg.transposed(frame)
 
     def add_column(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         total, rest = carry
         pivot = values[jnp.argmax(jnp.abs(rest))]
         column = rest * jnp.sqrt(pivot) / (values + pivot)
-        total += ((frame.T * column[None]) @ frame) ** 2
+        total += ((transposed * column[None]) @ frame) ** 2
         return total, rest * (values - pivot) / (values + pivot)
 
     start = jnp.zeros((frame.shape[1],) * 2, frame.dtype), fitted.astype(frame.dtype)
@@ -82,7 +83,7 @@ class Constraints(eqx.Module):
         outer = 4 * (null / squares).T * (null / squares)
         factor = jnp.linalg.cholesky(identity - outer * coupling + null_projector)
         half = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
-        self.correction = outer * (half.T @ half)
+        self.correction = outer * (linalg.transposed(half) @ half)
 
     def solve(
         self, right_side: Float[Array, "r r"]

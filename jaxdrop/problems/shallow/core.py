@@ -72,11 +72,8 @@ def _without_null_vectors(point: Point, constraints: Constraints, vector: Residu
     shrinkage, (product, lengths, mismatch) = point.shrinkage, vector
     root, fitted = jnp.sqrt(shrinkage.penalty), shrinkage.fitted[:, None]
     product = jnp.where(fitted & fitted.T, product + product.T, 0) / 2
-    if mismatch is None:  # a single group
-        identity = jnp.diag(shrinkage.fitted.astype(root.dtype))
-        amount = jnp.sum(lengths) - root * jnp.vdot(identity, product)
-        amount /= shrinkage.width + shrinkage.penalty * jnp.sum(identity)
-        return Residuals(product + root * amount * identity, lengths - amount, None)
+    if mismatch is None:  # a single group, whose one null vector Lanczos keeps out
+        return Residuals(product, lengths, None)
     rows = linalg.divide_or_zero(point.frame, jnp.sqrt(shrinkage.shrunk)[:, None], fitted)
     rows, groups = constraints.rotation.T @ rows, constraints.together.astype(rows.dtype)
     overlaps = groups @ (lengths - root * jnp.sum(rows * (product @ rows), axis=0))
@@ -115,12 +112,16 @@ def slowest_core_mode(
     constraints, frame = Constraints(point), point.frame
     groups, rotation = group_count(constraints.together), constraints.rotation
 
+    identity = jnp.diag(point.shrinkage.fitted.astype(frame.dtype))
+    null = Residuals(-jnp.sqrt(point.shrinkage.penalty) * identity, jnp.ones_like(frame[0]), None)
+
     def search(mismatch: Array | None) -> RitzPair:
         top = top_eigenpair(
             functools.partial(_inverse_gram, point, constraints),
             trees.generic_like(Residuals(rotation, frame[0], mismatch)),
             tolerance=1e-7 if frame.dtype == jnp.float64 else 1e-5,
             size=24,
+            orthogonal_to=null if mismatch is None else None,
             ignore_below=1 / rival,
         )
         product, lengths, mismatch = _without_null_vectors(point, constraints, top.vector)

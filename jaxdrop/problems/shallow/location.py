@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxdrop.numerics import trees
+from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import fit_rows
@@ -54,7 +54,7 @@ def _unfitted_squares(
     """
     basis = basis[:, : len(shrinkage.shrunk)]
     probes = trees.generic_like(jnp.zeros((len(basis), _PROBES), basis.dtype))
-    probes -= basis @ jnp.where(shrinkage.fitted[:, None], basis.T @ probes, 0)
+    probes -= basis @ jnp.where(shrinkage.fitted[:, None], linalg.transposed(basis) @ probes, 0)
     return jnp.mean((vectors @ probes) ** 2, axis=1)
 
 

@@ -77,9 +77,11 @@ def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> 
     closed_form = 2 * (shrinkage.threshold + jnp.pad(shrinkage.shrunk, (0, width - size))[::-1])
     spare, core = abs(_spare_inputs(shrinkage)), shrinkage.to_core(w)
 
+    def exists(index: Array) -> Array:
+        return _applies(shrinkage) & (index >= shrinkage.rank) & (index < len(shrinkage.singular))
+
     def tail(index: Array) -> Eigenvalues:
-        present = _applies(shrinkage) & (index >= shrinkage.rank)
-        present &= index < len(shrinkage.singular)
+        present = exists(index)
         shift = 2 * shrinkage.singular[index]
         values = jax.lax.cond(
             point.balanced | ~present,
@@ -94,10 +96,15 @@ def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> 
         lambda: closed_form,
         lambda: jnp.linalg.eigvalsh(_unused_block(shrinkage, core)),
     )
+    tails = jax.lax.cond(
+        exists(indices).any(),
+        lambda: jax.tree.map(jnp.ravel, jax.lax.map(tail, indices)),
+        lambda: listed(jnp.zeros(2 * width * len(indices), unused.dtype), 0, 0, Part.TAIL),
+    )
     count = jnp.where(_applies(shrinkage), spare, 0)
     return joined(
         listed(unused, rounding_error(unused[-1]), count, Part.UNUSED),
-        jax.tree.map(jnp.ravel, jax.lax.map(tail, indices)),
+        tails,
     )
 
 

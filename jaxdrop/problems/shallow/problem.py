@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.filters.bernoulli import AbstractBernoulli
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.checks import as_count, as_floats, is_concrete
+from jaxdrop.numerics.checks import as_count, as_floats, finite, is_concrete
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.results import Mode, Part, Spectrum
 from jaxdrop.problems.shallow import reduction, spectrum
@@ -40,7 +40,7 @@ class ShallowLinear(AbstractProblem):
     filter: AbstractBernoulli
 
     def __init__(self, target: Any, width: Any, filter: Any) -> None:
-        self.target = as_floats("target", target, ndim=2)
+        self.target = finite("target", as_floats("target", target, ndim=2))
         if is_concrete(self.target) and not np.asarray(self.target).any():
             raise ValueError("target is zero, so there is nothing to learn and no rate")
         self.width = as_count("width", width)

@@ -6,11 +6,10 @@ has at most `outputs + width` dimensions however many inputs there are. Likewise
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics.linalg import spectral_norm_bound
+from jaxdrop.numerics.linalg import spectral_norm_bound, transposed
 from jaxdrop.problems.interface import AbstractCoordinates
 from jaxdrop.problems.shallow.weights import Weights
 
@@ -44,11 +43,10 @@ class ReducedCoordinates(AbstractCoordinates):
         outgoing, incoming = state
         twice = 2 * self.factor
         residual = twice * (outgoing @ incoming.T - self.target)
-        # Written out, the transpose lets XLA use its faster matrix product.
-        transposed = jax.lax.optimization_barrier(residual.T)
         return Columns(
             residual @ incoming + outgoing * (twice * self.penalty * _squared_lengths(incoming)),
-            transposed @ outgoing + incoming * (twice * self.penalty * _squared_lengths(outgoing)),
+            transposed(residual) @ outgoing
+            + incoming * (twice * self.penalty * _squared_lengths(outgoing)),
         )
 
     def expand(self, state: Columns) -> Weights:
@@ -83,7 +81,7 @@ def _compress(
 def reduce(
     target: Float[Array, "e h"], penalty: Array, gain: Array, w: Weights
 ) -> tuple[ReducedCoordinates, Columns]:
-    input_basis, transposed, incoming = _compress(target.T / gain, w.w1.T)
-    output_basis, target, outgoing = _compress(transposed.T, w.w2)
+    input_basis, flipped, incoming = _compress(target.T / gain, w.w1.T)
+    output_basis, target, outgoing = _compress(flipped.T, w.w2)
     coordinates = ReducedCoordinates(target, penalty, gain**2, output_basis, input_basis)
     return coordinates, Columns(outgoing, incoming)

@@ -79,7 +79,9 @@ class Shrinkage(eqx.Module):
     def to_core(self, w: Weights) -> tuple[Float[Array, "r f"], Float[Array, "r f"]]:
         """The coordinates of u_i and of v_i along the fitted directions."""
         size, fitted = len(self.shrunk), self.fitted[:, None]
-        outgoing, incoming = self.left[:, :size].T @ w.w2, (w.w1 @ self.right[:, :size]).T
+        outgoing = linalg.transposed(self.left[:, :size]) @ w.w2
+        # Merged with its transpose, the large product would take XLA's slow kernel.
+        incoming = jax.lax.optimization_barrier(w.w1 @ self.right[:, :size]).T
         return jnp.where(fitted, outgoing, 0), jnp.where(fitted, incoming, 0)
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
-from jaxdrop.numerics.checks import as_floats
+from jaxdrop.numerics.checks import as_floats, finite
 from jaxdrop.numerics.linalg import divide_or_zero, sqrt_or_zero
 
 
@@ -62,7 +62,7 @@ def imbalance(w: Any) -> Float[Array, " f"]:
     >>> print(jd.imbalance(jd.Weights(jnp.array([[1.0]]), jnp.array([[2.0]]))))
     [3.]
     """
-    return call(imbalance_kernel, as_weights(w))
+    return call(imbalance_kernel, finite("weights", as_weights(w)))
 
 
 def balance(w: Any) -> Weights:
@@ -71,4 +71,4 @@ def balance(w: Any) -> Weights:
     >>> print(jd.balance(jd.Weights(jnp.array([[1.0]]), jnp.array([[4.0]]))).w1)
     [[2.]]
     """
-    return call(balance_kernel, as_weights(w))
+    return call(balance_kernel, finite("weights", as_weights(w)))

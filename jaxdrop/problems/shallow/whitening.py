@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int32
 
 from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
-from jaxdrop.numerics.checks import as_floats
+from jaxdrop.numerics.checks import as_floats, finite
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.interface import checked
 from jaxdrop.problems.shallow.problem import ShallowLinear
@@ -97,7 +97,7 @@ def whiten(x: Any, y: Any, *, center: bool = False, throw: bool = True) -> White
                 "or y.astype(float) if they are one numeric output"
             )
         y = y.reshape(-1, 1)
-    x, y = as_floats("x", x, ndim=2), as_floats("y", y, ndim=2)
+    x, y = finite("x", as_floats("x", x, ndim=2)), finite("y", as_floats("y", y, ndim=2))
     if len(x) != len(y):
         raise ValueError(f"samples are rows, but x has {len(x)} of them and y has {len(y)}")
     return call(_whiten, x, y, center, throw=throw)
@@ -110,7 +110,7 @@ class Predictor(eqx.Module):
     bias: Float[Array, " e"]
 
     def __call__(self, x: Any) -> Float[Array, "*batch e"]:
-        x = as_floats("x", x)
+        x = finite("x", as_floats("x", x))
         if x.shape[-1:] != self.weights.w1.shape[1:]:
             raise ValueError(
                 f"x must have {self.weights.w1.shape[1]} inputs in its last axis, not {x.shape}"

@@ -46,16 +46,15 @@ def _with_even_columns(point: Point) -> Point:
 
 
 def _unfitted_squares(
-    shrinkage: Shrinkage, basis: Float[Array, "n m"], vectors: Float[Array, "f n"]
+    vectors: Float[Array, "f n"], basis: Float[Array, "n m"], core: Float[Array, "r f"]
 ) -> Float[Array, " f"]:
     """Each vector's squared length outside the fitted directions, from a few generic probes.
 
     A difference of squares would lose half the digits, and a full projection rivals the SVD's cost.
     """
-    basis = basis[:, : len(shrinkage.shrunk)]
     probes = trees.generic_like(jnp.zeros((len(basis), _PROBES), basis.dtype))
-    probes -= basis @ jnp.where(shrinkage.fitted[:, None], linalg.transposed(basis) @ probes, 0)
-    return jnp.mean((vectors @ probes) ** 2, axis=1)
+    fitted = (linalg.transposed(probes) @ basis[:, : len(core)]) @ core
+    return jnp.mean((vectors @ probes - fitted.T) ** 2, axis=1)
 
 
 def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], Int32[Array, ""]]:
@@ -67,8 +66,8 @@ def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], I
     def filtered() -> tuple[Array, Array]:
         outgoing = jnp.sum((core[0] - point.frame * point.scale) ** 2, axis=0)
         incoming = jnp.sum((core[1] - point.frame / point.scale) ** 2, axis=0)
-        outgoing += _unfitted_squares(shrinkage, shrinkage.left, w.w2.T)
-        incoming += _unfitted_squares(shrinkage, shrinkage.right, w.w1)
+        outgoing += _unfitted_squares(w.w2.T, shrinkage.left, core[0])
+        incoming += _unfitted_squares(w.w1, shrinkage.right, core[1])
         uneven = (jnp.linalg.norm(point.frame, axis=0) - jnp.sqrt(shrinkage.share)) ** 2
         plain = jnp.sum(incoming + outgoing + 2 * point.cosh[0] * uneven)
         # Judged after balancing, or a unit's long vector would hide any error in its short one.

@@ -1,5 +1,6 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import gc
 from pathlib import Path
 
 import jax
@@ -12,6 +13,16 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # Compiling is most of the time; workers and later runs share it.
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(autouse=True)
+def _release_compiled_code():
+    """Each compiled kernel takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,15 @@ from jaxtyping import Array, Bool, Int32
 Tree = TypeVar("Tree")
 
 
-class Status(enum.IntEnum):
+class Code(enum.IntEnum):
+    """An enumeration that results hold as an int32 array, and that can be made from one."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        return cls(int(value)) if isinstance(value, jax.Array) else None
+
+
+class Status(Code):
     """How a computation ended. `EXTRA_ZEROS` is a caveat; the codes after it are failures."""
 
     OK = 0

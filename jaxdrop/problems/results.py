@@ -1,15 +1,14 @@
 """What a problem reports about its Hessian at a minimizer."""
 
-import enum
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from jaxdrop.numerics.status import Result, Status
+from jaxdrop.numerics.status import Code, Result, Status
 
 
-class Part(enum.IntEnum):
+class Part(Code):
     """The block of the Hessian that an eigenvalue belongs to."""
 
     CORE = 0

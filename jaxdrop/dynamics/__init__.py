@@ -1,1 +1,1 @@
-"""Training runs: the gradient flow and gradient descent."""
+"""Training runs: the gradient flow, gradient descent and dropout SGD."""

@@ -1,5 +1,6 @@
 """The flow run until its gradient vanishes, in pieces if someone is watching."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxdrop.dynamics.integrator import Integrator, Run, Settings
+from jaxdrop.dynamics.integrator import Integrator, Run
+from jaxdrop.dynamics.settings import Settings
 from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_trajectory, take_record
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
@@ -17,6 +19,9 @@ from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.interface import AbstractProblem
 
 _STEPS_PER_REPORT = 25
+# Times in units of the fastest mode's. By the first, a run whose weights have tripled and still
+# grow is taken to escape; by the second, its rate would be too slow to measure.
+_ESCAPE_TIME, _LONGEST_TIME = 1e8, 1e11
 
 
 def gradient_tolerance(array: Array) -> float:
@@ -32,6 +37,7 @@ class Convergence(eqx.Module):
     units: tuple[Float[Array, ""], Float[Array, ""]]
     run: Run
     records: Record
+    lengths: Float[Array, " records"]
     latest: Int32[Array, ""]
     spacing: Float[Array, ""]
     observe: Observer | None
@@ -49,28 +55,38 @@ class Convergence(eqx.Module):
     def _converged(self) -> Bool[Array, ""]:
         return self.records.gradient_norm[self.latest] <= self._tolerance()
 
+    def _stopped(self) -> Int32[Array, ""]:
+        """Why the run cannot go on, or `OK`."""
+        stopped, age = self.integrator.status(self.run), self.run.time * self.run.curvature
+        now, earlier = self.lengths[self.latest], self.lengths[self.latest // 2]
+        growing = (now > 1.005 * earlier) & (now > 3 * self.units[0])
+        return first_status(
+            (stopped != int(Status.OK), stopped),
+            (growing & (age > _ESCAPE_TIME), Status.ESCAPED),
+            (age > _LONGEST_TIME, Status.UNRESOLVED),
+        )
+
     def finished(self) -> Bool[Array, ""]:
-        stopped = self.integrator.status(self.run) != int(Status.OK)
-        return self._converged() | self._stalled() | stopped
+        return self._converged() | self._stalled() | (self._stopped() != int(Status.OK))
 
     def _record_next(self) -> "Convergence":
         size, time = len(self.records.time), self.run.time
         until = jnp.where(self.finished(), -1, time + self.spacing)  # idle under vmap
         run = self.integrator.advance(self.run, until, exactly=False)
         full = self.latest == size - 1
-        records = jax.lax.cond(
-            full,
-            lambda: jax.tree.map(lambda leaf: leaf[2 * jnp.arange(size)], self.records),
-            lambda: self.records,
+        kept = self.records, self.lengths
+        kept = jax.lax.cond(
+            full, lambda: jax.tree.map(lambda leaf: leaf[2 * jnp.arange(size)], kept), lambda: kept
         )
         latest = jnp.where(full, size // 2, self.latest + 1)
         record = take_record(
             self.problem, self.integrator.coordinates, run.state, run.time, self.observe
         )
-        records = jax.tree.map(lambda leaf, new: leaf.at[latest].set(new), records, record)
+        new = record, trees.norm(run.state)
+        records, lengths = jax.tree.map(lambda leaf, new: leaf.at[latest].set(new), kept, new)
         spacing = jnp.where(full, 2 * time / size, self.spacing)
-        return eqx.tree_at(
-            lambda c: (c.run, c.records, c.latest, c.spacing), self, (run, records, latest, spacing)
+        return dataclasses.replace(
+            self, run=run, records=records, lengths=lengths, latest=latest, spacing=spacing
         )
 
     def advanced(self, steps: Array | None) -> "Convergence":
@@ -87,7 +103,7 @@ class Convergence(eqx.Module):
         return eqx.combine(jax.lax.while_loop(going, body, arrays), static)
 
     def trajectory(self) -> Trajectory:
-        stopped = self.integrator.status(self.run)
+        stopped = self._stopped()
         status = first_status(
             (self._converged(), Status.OK),
             (stopped != int(Status.OK), stopped),
@@ -105,11 +121,13 @@ def begin(
 ) -> Convergence:
     reason = "a flow to convergence has no derivative; give gradient_flow a final time t1"
     problem, w0 = without_derivative((problem, w0), reason)
-    integrator, run = settings.start(*problem.reduce(w0))
+    integrator, run = settings.start(problem, w0)
     first = take_record(problem, integrator.coordinates, run.state, run.time, observe)
     stacked = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *jnp.shape(leaf))), first)
-    units = problem.units(w0)
-    return Convergence(problem, integrator, units, run, stacked, jnp.int32(0), run.time, observe)
+    units, lengths = problem.units(w0), jnp.full(records, trees.norm(run.state))
+    return Convergence(
+        problem, integrator, units, run, stacked, lengths, jnp.int32(0), run.time, observe
+    )
 
 
 def converge(*args: Any) -> Trajectory:

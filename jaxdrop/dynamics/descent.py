@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxdrop.dynamics.flow import DEFAULT_RECORDS
+from jaxdrop.dynamics.stepping import take_steps
 from jaxdrop.dynamics.trajectory import (
+    DEFAULT_RECORDS,
     Observer,
     Record,
     Trajectory,
@@ -23,7 +23,8 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.interface import AbstractProblem, Coordinates, checked
+from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.interface import AbstractProblem, checked
 
 # Unrolling spares the copies of the state that XLA makes once an iteration.
 _UNROLL = 4
@@ -41,7 +42,7 @@ def _descend(
 ) -> Trajectory:
     problem, w0, (step_size, momentum) = inputs
     dtype = trees.dtype_of(w0)
-    coordinates, state = problem.reduce(w0) if reduced else (Coordinates(problem), w0)
+    coordinates, state = problem.reduce(w0) if reduced else plain_coordinates(problem, w0)
     if optimizer is None:
         optimizer = optax.sgd(step_size, momentum, nesterov)
 
@@ -50,34 +51,25 @@ def _descend(
         updates, memory = optimizer.update(coordinates.gradient(state), memory, state)
         return optax.apply_updates(state, updates), memory
 
-    def segment(length: int, carry: tuple[Any, Any], count: Array) -> tuple[Any, Record]:
+    def record(count: Array, carry: tuple[Any, Any]) -> tuple[Any, Record]:
         time = count.astype(dtype) * (1 if step_size is None else step_size)
-        record = take_record(problem, coordinates, carry[0], time, observe)
-        return jax.lax.fori_loop(0, length, step, carry, unroll=_UNROLL), record
+        return carry, take_record(problem, coordinates, carry[0], time, observe)
 
-    # Equal strides, then a shorter one if there is a remainder, then the last record.
-    stride = max(-(-steps // (records - 1)), 1)
-    counts = np.append(np.arange(0, steps, stride), steps)
-    carry, pieces = (state, optimizer.init(state)), []
-    whole = steps // stride
-    for length, starts in (
-        (stride, counts[:whole]),
-        (steps % stride, counts[whole:-1]),
-        (0, [steps]),
-    ):
-        if len(starts):
-            body = jax.checkpoint(functools.partial(segment, length), prevent_cse=False)
-            carry, piece = jax.lax.scan(body, carry, jnp.asarray(starts))
-            pieces.append(piece)
-    stacked = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *pieces)
-
-    broken = ~jnp.isfinite(stacked.gradient_norm + stacked.time)
+    run = take_steps(
+        step,
+        record,
+        lambda carry: trees.all_finite(carry[0]),
+        (state, optimizer.init(state)),
+        steps=steps,
+        records=records,
+        unroll=_UNROLL,
+    )
+    broken = ~jnp.isfinite(run.records.gradient_norm + run.records.time)
     backwards = step_size is not None and step_size <= 0
     status = first_status(
-        (broken[0] | backwards, Status.INVALID_INPUT), (broken.any(), Status.DIVERGED)
+        (broken[0] | backwards, Status.INVALID_INPUT), (broken.any() | ~run.sound, Status.DIVERGED)
     )
-    taken = jnp.min(jnp.asarray(counts), where=broken, initial=steps)
-    return as_trajectory(coordinates, carry[0], stacked, taken, status)
+    return as_trajectory(coordinates, run.carry[0], run.records, run.steps, status)
 
 
 def _gradient_descent(

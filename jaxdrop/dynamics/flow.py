@@ -6,14 +6,15 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optimistix as optx
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxdrop.dynamics.convergence import converge
-from jaxdrop.dynamics.integrator import DEFAULT_MAX_STEPS, Run, Settings
+from jaxdrop.dynamics.integrator import Run
+from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
 from jaxdrop.dynamics.trajectory import (
+    DEFAULT_RECORDS,
     Observer,
     Record,
     Trajectory,
@@ -23,12 +24,11 @@ from jaxdrop.dynamics.trajectory import (
 )
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
-from jaxdrop.numerics.chebyshev import Chebyshev
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.interface import AbstractProblem, Coordinates, checked
+from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.interface import AbstractProblem, checked
 
-DEFAULT_RECORDS = 101
 _CHECKPOINTS = 32
 
 Inputs = tuple[AbstractProblem, Any, Float[Array, " records"], Settings]
@@ -36,7 +36,7 @@ Inputs = tuple[AbstractProblem, Any, Float[Array, " records"], Settings]
 
 def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     problem, w0, times, settings = inputs
-    integrator, run = settings.start(*problem.reduce(w0))
+    integrator, run = settings.start(problem, w0)
 
     def segment(run: Run, time: Array) -> tuple[Run, Record]:
         run = integrator.advance(run, time, exactly=True)
@@ -54,7 +54,9 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
 def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
     """The same flow on all the weights, by a solver that reverse mode can pass."""
     problem, w0, times, settings = inputs
-    coordinates = Coordinates(problem)
+    if settings.constraint is not None:
+        raise NotImplementedError("a projected flow has no derivative")
+    coordinates, w0 = plain_coordinates(problem, w0)
     rtol = settings.tolerance(times.dtype) / 10
     atol = jax.lax.stop_gradient(rtol * trees.norm(w0) / sum(x.size for x in jax.tree.leaves(w0)))
     # A failed lane must reach the least step and end, or it holds up its batch for ever.
@@ -107,21 +109,12 @@ def _flow_for(
     )
 
 
-def flow_settings(solver: Any, rtol: ArrayLike | None, max_steps: int) -> Settings:
-    if not isinstance(solver, diffrax.AbstractSolver | None):
-        raise ValueError(f"solver must be an instance such as diffrax.Tsit5(), not {solver!r}")
-    return Settings(
-        Chebyshev() if solver is None else solver,
-        None if rtol is None else as_scalar("rtol", rtol, 0, 1),
-        np.int32(min(as_count("max_steps", max_steps), np.iinfo(np.int32).max // 2)),
-    )
-
-
 def gradient_flow(
     problem: AbstractProblem,
     w0: Any,
     *,
     t1: ArrayLike | None = None,
+    constraint: Any = None,
     solver: Any = None,
     rtol: ArrayLike | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
@@ -133,7 +126,9 @@ def gradient_flow(
 
     Args:
         t1: the final time; such a flow has a reverse-mode derivative. Without it the flow runs
-            until the gradient's norm is under `1e-12 |Y|^(3/2)`, or 1e-5 of that unit in float32.
+            until the gradient's norm is under 1e-12 of the problem's unit, or 1e-5 in float32.
+        constraint: a `Box` or a `Ball` that confines the flow. The start is projected on it, and
+            `gradient_norms` are those of the projected gradient. Such a flow has no derivative.
         solver: a diffrax solver for ODEs. The default is `Chebyshev`.
         rtol: a step's error relative to the weights: 3e-7 by default, and 1e-5 in float32.
         max_steps: the number of steps at which the run gives up.
@@ -144,7 +139,7 @@ def gradient_flow(
     >>> print(run.gradient_norms[-1] < 1e-12)
     True
     """
-    w0, settings = checked(problem, w0), flow_settings(solver, rtol, max_steps)
+    w0, settings = checked(problem, w0), Settings(solver, rtol, max_steps, constraint)
     records = as_count("records", records, least=2)
     if t1 is None:
         return call(converge, problem, w0, settings, records, observe, throw=throw)

@@ -6,26 +6,26 @@ converges, down to the rounding of the gradient.
 """
 
 import typing
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.chebyshev import Chebyshev
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.interface import AbstractCoordinates
+from jaxdrop.problems.coordinates import AbstractCoordinates
 
-DEFAULT_MAX_STEPS = 1_000_000
 # This keeps the late decay rate of a run right to about 0.1%.
 _ERROR_PER_MOVE = 2.5e-3
 # The curvature changes slowly, and bounding it costs as much as a short step.
 _STEPS_PER_SURVEY = 10
+# Crossing a kink takes a few dozen rejections of tiny steps; sliding along one never ends.
+_MAX_STUMBLES = 500
 _CONTROLLER = diffrax.PIDController(rtol=0.0, atol=1.0, factormax=4.0, safety=0.8)
 
 
@@ -41,19 +41,15 @@ class Run(NamedTuple):
     noise: Float[Array, ""]
     steps: Int32[Array, ""]
     next_survey: Int32[Array, ""]
+    stumbles: Int32[Array, ""]
 
 
-def _adaptive(solver: Any, rtol: Array) -> Any:
-    """What `diffeqsolve` would make of `solver`, with an error estimate if it has none."""
-    if isinstance(solver, diffrax.AbstractImplicitSolver):
-        solver = eqx.tree_at(
-            lambda s: (s.root_finder.rtol, s.root_finder.atol, s.root_finder.norm),
-            solver,
-            (rtol, rtol, optx.rms_norm),
-        )
-    if isinstance(solver, diffrax.AbstractAdaptiveSolver):
-        return solver
-    return diffrax.HalfSolver(solver)
+class Attempt(NamedTuple):
+    """A step that may yet be rejected. Its `error` is infinite if the solver failed."""
+
+    state: Any
+    error: Float[Array, ""]
+    solver_state: Any
 
 
 class Integrator(eqx.Module):
@@ -64,15 +60,39 @@ class Integrator(eqx.Module):
     rtol: Float[Array, ""]
     max_steps: Int32[Array, ""]
 
-    def _terms(self) -> Any:
-        term = diffrax.ODETerm(lambda t, y, args: trees.scale(-1, self.coordinates.gradient(y)))
+    def adaptive_solver(self) -> Any:
+        """What `diffeqsolve` would make of the solver, with an error estimate if it has none."""
+        solver = self.solver
+        if isinstance(solver, diffrax.AbstractImplicitSolver):
+            solver = eqx.tree_at(
+                lambda s: (s.root_finder.rtol, s.root_finder.atol, s.root_finder.norm),
+                solver,
+                (self.rtol, self.rtol, optx.rms_norm),
+            )
+        if isinstance(solver, diffrax.AbstractAdaptiveSolver):
+            return solver
+        return diffrax.HalfSolver(solver)
+
+    def terms(self, gradient: Callable[[Any], Any]) -> Any:
+        term = diffrax.ODETerm(lambda t, y, args: trees.scale(-1, gradient(y)))
         if typing.get_origin(self.solver.term_structure) is diffrax.MultiTerm:
             # An implicit-explicit solver takes the stiff part second.
             return diffrax.MultiTerm(diffrax.ODETerm(lambda t, y, args: trees.scale(0, y)), term)
         return term
 
+    def solve(self, terms: Any, run: Run, size: Array, curvature: Array) -> Attempt:
+        # The flow is autonomous, so each step starts at time zero and loses no digits.
+        state, error, _, solver_state, result = self.adaptive_solver().step(
+            terms, jnp.zeros_like(size), size, run.state, curvature, run.solver_state, False
+        )
+        solved = result == diffrax.RESULTS.successful
+        return Attempt(state, jnp.where(solved, trees.norm(error), jnp.inf), solver_state)
+
+    def attempt(self, run: Run, size: Array, curvature: Array) -> Attempt:
+        return self.solve(self.terms(self.coordinates.gradient), run, size, curvature)
+
     def start(self, state: Any) -> Run:
-        solver, terms = _adaptive(self.solver, self.rtol), self._terms()
+        solver, terms = self.adaptive_solver(), self.terms(self.coordinates.gradient)
         curvature = self.coordinates.curvature_bound(state)
         time, step_size, count = jnp.zeros_like(curvature), 0.01 / curvature, jnp.int32(0)
         solver_state = solver.init(terms, time, step_size, state, curvature)
@@ -80,15 +100,17 @@ class Integrator(eqx.Module):
             terms, time, step_size, time, step_size, None, solver.func, solver.error_order(terms)
         )
         solver_state, controller_state = jax.tree.map(jnp.asarray, (solver_state, controller_state))
-        return Run(
-            state, time, step_size, solver_state, controller_state, curvature, time, count, count
-        )
+        counts = count, count, count
+        return Run(state, time, step_size, solver_state, controller_state, curvature, time, *counts)
 
     def _step(self, run: Run, end: Float[Array, ""]) -> Run:
         def survey() -> tuple[Array, Array, Array]:
             # The margin covers the growth until the next survey; a rejection forces an early one.
             curvature = 1.05 * self.coordinates.curvature_bound(run.state)
             noise = self.coordinates.gradient_noise(run.state)
+            # On a kink the last digits flip the gradient. That is no excuse for a large error.
+            rounding = noise <= trees.epsilon(noise) ** 0.5 * curvature * trees.norm(run.state)
+            noise = jnp.where(rounding | jnp.isnan(noise), noise, run.noise)
             return curvature, noise, run.steps + _STEPS_PER_SURVEY
 
         curvature, noise, next_survey = jax.lax.cond(
@@ -96,19 +118,14 @@ class Integrator(eqx.Module):
             survey,
             lambda: (run.curvature, run.noise, run.next_survey),
         )
-        solver, terms = _adaptive(self.solver, self.rtol), self._terms()
         last = run.step_size >= end - run.time
         size, zero = jnp.where(last, end - run.time, run.step_size), jnp.zeros_like(end)
-        # The flow is autonomous, so each step starts at time zero and loses no digits.
-        state, error, _, solver_state, result = solver.step(
-            terms, zero, size, run.state, curvature, run.solver_state, False
-        )
+        state, error, solver_state = self.attempt(run, size, curvature)
         length, move = trees.norm(run.state), trees.norm(trees.subtract(state, run.state))
         allowed = jnp.minimum(self.rtol * jnp.maximum(length, move), _ERROR_PER_MOVE * move)
         allowed += trees.epsilon(state) * length + 4 * size * noise + jnp.finfo(size.dtype).tiny
-        ratio = trees.norm(error) / allowed
-        sound = jnp.isfinite(ratio + allowed) & (result == diffrax.RESULTS.successful)
-        ratio, order = jnp.where(sound, ratio, jnp.inf), solver.error_order(terms)
+        ratio = jnp.where(jnp.isfinite(error + allowed), error / allowed, jnp.inf)
+        order = self.adaptive_solver().error_order(self.terms(self.coordinates.gradient))
         keep, now, later, _, controller_state, _ = _CONTROLLER.adapt_step_size(
             zero, size, zero, zero, None, ratio, order, run.controller_state
         )
@@ -117,6 +134,7 @@ class Integrator(eqx.Module):
             (state, solver_state, jnp.where(last, end, run.time + size)),
             (run.state, run.solver_state, run.time),
         )
+        tiny = size * curvature < trees.epsilon(size) ** 0.25
         return Run(
             state,
             time,
@@ -127,6 +145,7 @@ class Integrator(eqx.Module):
             noise,
             run.steps + 1,
             jnp.where(keep, next_survey, 0),
+            jnp.where(keep, jnp.where(tiny, run.stumbles, 0), run.stumbles + 1),
         )
 
     def status(self, run: Run) -> Int32[Array, ""]:
@@ -135,6 +154,7 @@ class Integrator(eqx.Module):
         return first_status(
             (broken & (run.steps == 0), Status.INVALID_INPUT),
             (broken | (run.step_size <= 0), Status.DIVERGED),
+            (run.stumbles >= _MAX_STUMBLES, Status.KINK),
             (run.steps >= self.max_steps, Status.MAX_STEPS),
         )
 
@@ -151,20 +171,3 @@ class Integrator(eqx.Module):
             return self._step(run, jnp.where(short(run), end, run.time))
 
         return jax.lax.while_loop(short, step, run)
-
-
-class Settings(eqx.Module):
-    """A user's choices for a flow, before its coordinates and dtype are known."""
-
-    solver: Any = Chebyshev()
-    rtol: Any = None
-    max_steps: Any = DEFAULT_MAX_STEPS
-
-    def tolerance(self, dtype: np.dtype) -> Float[Array, ""]:
-        default = 3e-7 if dtype == jnp.float64 else 1e-5
-        return jnp.asarray(default if self.rtol is None else self.rtol, dtype)
-
-    def start(self, coordinates: AbstractCoordinates, state: Any) -> tuple[Integrator, Run]:
-        rtol, max_steps = self.tolerance(trees.dtype_of(state)), jnp.int32(self.max_steps)
-        integrator = Integrator(coordinates, self.solver, rtol, max_steps)
-        return integrator, integrator.start(state)

@@ -13,7 +13,10 @@ from jaxdrop.numerics.calls import precise
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
 from jaxdrop.numerics.status import Result, nan_if_failed
-from jaxdrop.problems.interface import AbstractCoordinates, AbstractProblem
+from jaxdrop.problems.coordinates import AbstractCoordinates
+from jaxdrop.problems.interface import AbstractProblem
+
+DEFAULT_RECORDS = 101
 
 Observer = Callable[[Any, Any], Any]
 
@@ -26,7 +29,7 @@ class Trajectory(Result):
         times: when the records were taken. A run that stops by itself repeats its last record.
         gradient_norms: the gradient's norm at those times. A failed run keeps its records.
         observed: what `observe` returned at those times, stacked; `None` without it.
-        steps: the number of steps taken.
+        steps: the number of steps taken, or the step at which the run failed.
         gradient_noise: the size of the gradient's rounding error at the end.
     """
 
@@ -38,7 +41,7 @@ class Trajectory(Result):
     gradient_noise: Float[Array, ""]
 
     def detail(self) -> str:
-        return f"stopped within {self.steps} steps"
+        return f"at step {self.steps}"
 
 
 class Record(NamedTuple):

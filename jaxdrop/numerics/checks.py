@@ -4,6 +4,7 @@ import math
 import operator
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,10 +35,19 @@ def as_floats(name: str, value: Any, ndim: int | None = None) -> Float[Array, ".
 def finite(name: str, tree: Tree) -> Tree:
     """`tree` itself, once no concrete leaf has been found to hold a NaN or an infinity."""
     for path, leaf in jax.tree.leaves_with_path(tree):
-        if is_concrete(leaf) and not (good := np.isfinite(np.asarray(leaf))).all():
+        floats = eqx.is_inexact_array(leaf) and is_concrete(leaf)
+        if floats and not (good := np.isfinite(np.asarray(leaf))).all():
             where, index = jax.tree_util.keystr(path), tuple(np.argwhere(~good)[0].tolist())
             raise ValueError(f"{name}{where} has a NaN or infinite entry at index {index}")
     return tree
+
+
+def as_callable(name: str, function: Any) -> Any:
+    """`function` as a pytree, so that what holds it can pass through `jax.jit`."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, not {type(function).__name__}")
+    plain = jax.tree_util.treedef_is_leaf(jax.tree.structure(function))
+    return jax.tree_util.Partial(function) if plain and jax.tree.leaves(function) else function
 
 
 def as_count(name: str, value: Any, least: int = 1) -> int:
@@ -52,7 +62,7 @@ def as_count(name: str, value: Any, least: int = 1) -> int:
 
 
 def as_scalar(
-    name: str, value: Any, low: int = 0, high: int | float = math.inf, ends: str = "()"
+    name: str, value: Any, low: int | float = 0, high: int | float = math.inf, ends: str = "()"
 ) -> Array | np.ndarray:
     """`value` as a scalar array, so that a new value does not recompile.
 

@@ -1,5 +1,6 @@
 """Curve fits."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -18,3 +19,32 @@ def fit_decay(
     rate = -(times @ logs) / (times @ times)
     variance = jnp.sum((logs + rate * times) ** 2) / jnp.maximum(count - 2, 1)
     return rate, jnp.sqrt(variance / (times @ times)), mean_log + rate * mean_time
+
+
+def fit_decay_to_floor(
+    times: Float[Array, " n"], values: Float[Array, " n"]
+) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, ""]]:
+    """Fit `a exp(-rate t) + c` by least squares. Returns the rate, a and c.
+
+    For each rate, a and c are linear. A grid finds the best valley, which needs no first guess,
+    and bisection its bottom. The rate is NaN if the records cannot resolve it.
+    """
+
+    def solved(log_rate: Array) -> tuple[Array, tuple[Array, Array]]:
+        shape = jnp.expm1(-jnp.exp(log_rate) * times)
+        centred, deviations = shape - jnp.mean(shape), values - jnp.mean(values)
+        amplitude = (centred @ deviations) / (centred @ centred)
+        floor = jnp.mean(values) - amplitude * (jnp.mean(shape) + 1)
+        return jnp.sum((deviations - amplitude * centred) ** 2), (amplitude, floor)
+
+    def halve(_: Array, ends: Array) -> Array:
+        middle = jnp.mean(ends)
+        falling = jax.grad(solved, has_aux=True)(middle)[0] < 0
+        return jnp.where(falling, ends.at[0].set(middle), ends.at[1].set(middle))
+
+    first = jnp.min(times, where=times > 0, initial=jnp.inf)
+    grid = jnp.linspace(jnp.log(1e-2 / jnp.max(times)), jnp.log(8 / first), 64)
+    best = jnp.argmin(jax.lax.map(solved, grid)[0])
+    ends = jax.lax.fori_loop(0, 52, halve, jnp.stack([grid[best - 1], grid[best + 1]]))
+    inside = (best > 0) & (best < len(grid) - 1)
+    return jnp.where(inside, jnp.exp(ends[0]), jnp.nan), *solved(ends[0])[1]

@@ -1,4 +1,4 @@
-"""The largest eigenvalue of a symmetric operator, by thick-restart Lanczos.
+"""Extreme eigenvalues of a symmetric operator, by thick-restart Lanczos.
 
 Wu and Simon (2000), SIAM J. Matrix Anal. Appl. 22(2). Memory is a fixed number of vectors.
 """
@@ -22,16 +22,100 @@ class RitzPair(NamedTuple):
     residual: Float[Array, ""]
 
 
+class RitzPairs(NamedTuple):
+    """Several, the most wanted first. The vectors are rows."""
+
+    values: Float[Array, " kept"]
+    vectors: Float[Array, "kept n"]
+    residuals: Float[Array, " kept"]
+
+
 class _Krylov(NamedTuple):
     basis: Float[Array, "rows n"]
     projection: Float[Array, "size size"]
-    residual: Float[Array, ""]
+    remainder: Float[Array, ""]
+    residuals: Float[Array, " kept"]
     cycles: Int[Array, ""]
 
 
 def _with_row(matrix: Array, index: Array, row: Array) -> Array:
     """`matrix.at[index].set(row)`, without the three kernels that check the index."""
     return jax.lax.dynamic_update_index_in_dim(matrix, row, index, 0, allow_negative_indices=False)
+
+
+def ritz_pairs(
+    operator: Callable[[Array], Array],
+    first: Float[Array, " n"],
+    *,
+    unsettled: Callable[[Array, Array], Array],
+    size: int,
+    max_cycles: int,
+    rank: Callable[[Array], Array] | None = None,
+    orthogonal_to: Float[Array, " n"] | None = None,
+) -> RitzPairs:
+    """Iterate from `first` while `unsettled(values, residuals)`, or for `max_cycles` restarts.
+
+    Each time the basis of `size` vectors is full, half are kept: the largest, or those for which
+    `rank(values)` is least. A vector `orthogonal_to` is projected out on both sides of the
+    operator, at no cost: it rides along as the last row of the basis.
+    """
+    kept, locked = size // 2, jnp.zeros_like(first)
+    if orthogonal_to is not None:
+        locked = orthogonal_to / jnp.linalg.norm(orthogonal_to)
+        first = first - (locked @ first) * locked
+
+    def as_basis(rows: Float[Array, "k n"]) -> Float[Array, "rows n"]:
+        return jnp.concatenate([jnp.pad(rows, ((0, size + 1 - len(rows)), (0, 0))), locked[None]])
+
+    def extend(column: Array, krylov: _Krylov) -> _Krylov:
+        basis = krylov.basis
+        image = operator(basis[column])
+        overlaps = basis @ image
+        rest = image - overlaps @ basis
+        rest = rest - (basis @ rest) @ basis
+        length = jnp.linalg.norm(rest)
+        # Once the space is exhausted the rest is noise that cannot be made orthogonal.
+        exhausted = length <= trees.epsilon(first) * jnp.linalg.norm(overlaps)
+        direction = jnp.where(exhausted, 0, rest / length)
+        return _Krylov(
+            _with_row(basis, column + 1, direction),
+            _with_row(krylov.projection, column, overlaps[:size]),
+            length,
+            krylov.residuals,
+            krylov.cycles,
+        )
+
+    def cycle(krylov: _Krylov) -> _Krylov:
+        krylov = jax.lax.fori_loop(jnp.where(krylov.cycles == 0, 0, kept), size, extend, krylov)
+        values, vectors = jnp.linalg.eigh(krylov.projection, UPLO="L", symmetrize_input=False)
+        order = slice(None, None, -1) if rank is None else jnp.argsort(rank(values))
+        values, vectors = values[order][:kept], vectors[:, order][:, :kept]
+        basis = jnp.concatenate(
+            [linalg.transposed(vectors) @ krylov.basis[:size], krylov.basis[size, None]]
+        )
+        return _Krylov(
+            as_basis(basis),
+            jnp.diag(jnp.pad(values, (0, size - kept))),
+            krylov.remainder,
+            krylov.remainder * jnp.abs(vectors[-1]),
+            krylov.cycles + 1,
+        )
+
+    def going(krylov: _Krylov) -> Array:
+        values = jnp.diagonal(krylov.projection)[:kept]
+        return (krylov.cycles == 0) | (
+            unsettled(values, krylov.residuals) & (krylov.cycles < max_cycles)
+        )
+
+    initial = _Krylov(
+        as_basis(first[None] / jnp.linalg.norm(first)),
+        jnp.zeros((size, size), first.dtype),
+        jnp.zeros((), first.dtype),
+        jnp.zeros(kept, first.dtype),
+        jnp.array(0),
+    )
+    final = jax.lax.while_loop(going, cycle, initial)
+    return RitzPairs(jnp.diagonal(final.projection)[:kept], final.basis[:kept], final.residuals)
 
 
 def top_eigenpair(
@@ -46,64 +130,24 @@ def top_eigenpair(
 ) -> RitzPair:
     """Iterate on pytrees from `start` until the residual is under `tolerance` times the value.
 
-    The residual is tested each time the basis of `size` vectors is full. The caller must
-    test it again, since the iteration also ends after `max_cycles` restarts, on NaN, or once the
-    value is plainly under `ignore_below`. A vector `orthogonal_to` is projected out on both
-    sides of the operator, at no cost: it rides along as the last row of the basis.
+    The caller must test the residual again, since the iteration also ends after `max_cycles`
+    restarts, on NaN, or once the value is plainly under `ignore_below`.
     """
     first, unravel = ravel_pytree(start)
-    kept, locked = size // 2, jnp.zeros_like(first)
-    if orthogonal_to is not None:
-        locked = ravel_pytree(orthogonal_to)[0]
-        locked = locked / jnp.linalg.norm(locked)
-        first = first - (locked @ first) * locked
 
-    def as_basis(rows: Float[Array, "k n"]) -> Float[Array, "rows n"]:
-        return jnp.concatenate([jnp.pad(rows, ((0, size + 1 - len(rows)), (0, 0))), locked[None]])
-
-    def extend(column: Array, krylov: _Krylov) -> _Krylov:
-        basis = krylov.basis
-        image = ravel_pytree(operator(unravel(basis[column])))[0]
-        overlaps = basis @ image
-        rest = image - overlaps @ basis
-        rest = rest - (basis @ rest) @ basis
-        length = jnp.linalg.norm(rest)
-        # Once the space is exhausted the rest is noise that cannot be made orthogonal.
-        exhausted = length <= trees.epsilon(first) * jnp.linalg.norm(overlaps)
-        direction = jnp.where(exhausted, 0, rest / length)
-        return _Krylov(
-            _with_row(basis, column + 1, direction),
-            _with_row(krylov.projection, column, overlaps[:size]),
-            length,
-            krylov.cycles,
-        )
-
-    def cycle(krylov: _Krylov) -> _Krylov:
-        krylov = jax.lax.fori_loop(jnp.where(krylov.cycles == 0, 0, kept), size, extend, krylov)
-        values, vectors = jnp.linalg.eigh(krylov.projection, UPLO="L", symmetrize_input=False)
-        values, vectors = values[::-1][:kept], vectors[:, ::-1][:, :kept]
-        basis = jnp.concatenate(
-            [linalg.transposed(vectors) @ krylov.basis[:size], krylov.basis[size, None]]
-        )
-        return _Krylov(
-            as_basis(basis),
-            jnp.diag(jnp.pad(values, (0, size - kept))),
-            krylov.residual * jnp.abs(vectors[-1, 0]),
-            krylov.cycles + 1,
-        )
-
-    def unsettled(krylov: _Krylov) -> Array:
-        large = krylov.residual > tolerance * jnp.abs(krylov.projection[0, 0])
+    def unsettled(values: Array, residuals: Array) -> Array:
+        large = residuals[0] > tolerance * jnp.abs(values[0])
         if ignore_below is not None:
             # A basis of 20 vectors magnifies an eigenvalue a fifth above the rest 1e7 times.
-            large &= 1.2 * (krylov.projection[0, 0] + krylov.residual) > ignore_below
-        return large & (krylov.cycles < max_cycles)
+            large &= 1.2 * (values[0] + residuals[0]) > ignore_below
+        return large
 
-    initial = _Krylov(
-        as_basis(first[None] / jnp.linalg.norm(first)),
-        jnp.zeros((size, size), first.dtype),
-        jnp.array(jnp.inf, first.dtype),
-        jnp.array(0),
+    values, vectors, residuals = ritz_pairs(
+        lambda vector: ravel_pytree(operator(unravel(vector)))[0],
+        first,
+        unsettled=unsettled,
+        size=size,
+        max_cycles=max_cycles,
+        orthogonal_to=None if orthogonal_to is None else ravel_pytree(orthogonal_to)[0],
     )
-    final = jax.lax.while_loop(unsettled, cycle, initial)
-    return RitzPair(final.projection[0, 0], unravel(final.basis[0]), final.residual)
+    return RitzPair(values[0], unravel(vectors[0]), residuals[0])

@@ -35,6 +35,13 @@ class Status(Code):
     DIVERGED = 9
     UNRESOLVED = 10
     TOO_FEW_RECORDS = 11
+    KINK = 12
+    ESCAPED = 13
+    NO_GAP = 14
+    LIFTED_BY_SAMPLING = 15
+    TOO_FEW_SAMPLES = 16
+    NOT_A_SYMMETRY = 17
+    NO_DECAY = 18
 
     @property
     def message(self) -> str:
@@ -77,6 +84,28 @@ _MESSAGES = {
     ),
     Status.TOO_FEW_RECORDS: (
         "the window holds fewer than two records with a gradient; widen it or record more"
+    ),
+    Status.KINK: (
+        "the risk has a kink here, as a ReLU makes, so it has no flow, Hessian or rate; "
+        "use a smooth activation such as softplus, or train by gradient_descent"
+    ),
+    Status.ESCAPED: (
+        "the weights keep growing, so the run seems to have no limit; "
+        "add weight decay, or give gradient_flow a final time t1"
+    ),
+    Status.NO_GAP: (
+        "no clear gap separates the Hessian's zeros from its other eigenvalues: it is too "
+        "ill-conditioned for its dtype; standardise or whiten the data"
+    ),
+    Status.LIFTED_BY_SAMPLING: (
+        "sampling lifted the zero eigenvalues, or moved the minimizer, by more than the rate "
+        "can bear; use an exact risk, or more samples and the limit of this sampled problem's flow"
+    ),
+    Status.TOO_FEW_SAMPLES: "the precision was not reached; raise samples, or ask for less",
+    Status.NOT_A_SYMMETRY: "the Hessian is not zero along a direction given as a symmetry",
+    Status.NO_DECAY: (
+        "the curves show no exponential decay that their records resolve; "
+        "run longer, record more often or average more runs"
     ),
 }
 
@@ -133,5 +162,9 @@ def at_precision(dtype: DTypeLike, status: Status) -> Status:
 
 
 def nan_if_failed(status: Int32[Array, ""], tree: Tree) -> Tree:
-    """Blank every leaf on a failure, so that no plausible number survives it."""
-    return jax.tree.map(lambda leaf: jnp.where(failed(status), jnp.nan, leaf), tree)
+    """Blank every array of floats on a failure, so that no plausible number survives it."""
+
+    def blank(leaf: Any) -> Any:
+        return jnp.where(failed(status), jnp.nan, leaf) if eqx.is_inexact_array(leaf) else leaf
+
+    return jax.tree.map(blank, tree)

@@ -3,18 +3,19 @@
 import operator
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 Tree = TypeVar("Tree")
 
 
 def dtype_of(tree: Any) -> np.dtype:
-    """The widest dtype among the leaves."""
-    return np.result_type(*(leaf.dtype for leaf in jax.tree.leaves(tree)))
+    """The widest dtype among the leaves that are arrays of floats."""
+    return np.result_type(*(x.dtype for x in jax.tree.leaves(tree) if eqx.is_inexact_array(x)))
 
 
 def epsilon(tree: Any) -> float:
@@ -28,6 +29,10 @@ def inner(left: Any, right: Any) -> Float[Array, ""]:
 
 def norm(tree: Any) -> Float[Array, ""]:
     return jnp.sqrt(inner(tree, tree))
+
+
+def all_finite(tree: Any) -> Bool[Array, ""]:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def scale(factor: ArrayLike, tree: Tree) -> Tree:

@@ -3,14 +3,14 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics import trees
+from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call, precise
-from jaxdrop.numerics.checks import finite
+from jaxdrop.numerics.checks import as_count, finite
 from jaxdrop.numerics.derivatives import constant, without_derivative
 from jaxdrop.numerics.status import StatusError
+from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.interface import AbstractProblem, checked, shaped
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 
@@ -34,7 +34,8 @@ def _rayleigh_quotient_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     problem, w = without_derivative((problem, w), "a rate has first derivatives only")
 
     def quotient(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
-        return trees.inner(direction, jax.jvp(jax.grad(problem.risk), (w,), (direction,))[1])
+        (coordinates, state), mode = plain_coordinates(problem, w), models.trainable(direction)
+        return trees.inner(mode, coordinates.hessian_times(state, mode))
 
     return value, eqx.filter_jvp(quotient, (problem, w), tuple(tangents[1:3]))[1]
 
@@ -45,6 +46,7 @@ def sharp_rate_kernel(problem: AbstractProblem, w: Any, part: Part | None = None
         value=as_rayleigh_quotient(mode.value, problem, w, mode.direction),
         error=mode.error,
         part=mode.part,
+        sampling_error=mode.sampling_error,
         distance=mode.distance,
         extra_zeros=mode.extra_zeros,
         status=mode.status,
@@ -56,11 +58,11 @@ def sharp_rate(
 ) -> Rate:
     """The flow's exact rate at the minimizer `w`: the least eigenvalue on the normal space.
 
-    It works at any size, balanced or not. To differentiate it, let the minimizer follow the
-    problem: `sharp_rate(problem, sample_minimizer(key, problem))`.
+    It works at any size, balanced or not. Its derivative is taken at the given weights, so let
+    them follow the problem: `sharp_rate(problem, sample_minimizer(key, problem))`.
 
     Args:
-        part: search one block only. `Part.CORE` gives zeta_W; an absent block gives infinity.
+        part: one block of a shallow problem. `Part.CORE` gives zeta_W; an absent one infinity.
 
     >>> rate = jd.sharp_rate(problem, w)
     >>> print(f"{rate.value:.4f}", jd.Part(rate.part).name)
@@ -86,7 +88,9 @@ def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mod
 
 
 def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Spectrum:
-    """Every eigenvalue of the Hessian on the normal space at the minimizer `w`.
+    """The eigenvalues of the Hessian on the normal space at the minimizer `w`.
+
+    A problem without closed forms gets `general_spectrum`.
 
     A shallow problem is refused if `r (r + 1)/2 + (r + 1) width` is over 8192, where
     `r = min(width, outputs, inputs)`; `sharp_rate` has no such limit.
@@ -96,3 +100,44 @@ def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> 
     14
     """
     return call(type(problem).spectrum, problem, checked(problem, w), throw=throw)
+
+
+def _general_spectrum(
+    problem: AbstractProblem, w: Any, symmetries: Any, **options: Any
+) -> Spectrum:
+    reason = "the general spectrum has no derivative; sharp_rate has one"
+    problem, w = without_derivative((problem, w), reason)
+    return problem.analyse(w, symmetries, **options).spectrum
+
+
+def general_spectrum(
+    problem: AbstractProblem,
+    w: Any,
+    *,
+    count: int | None = None,
+    matrix_free: bool | None = None,
+    symmetries: Any = None,
+    throw: bool = True,
+) -> Spectrum:
+    """The normal spectrum from Hessian-vector products alone, whatever closed forms there are.
+
+    Args:
+        count: how many of the smallest eigenvalues to give: by default all, or 6 if matrix-free.
+        matrix_free: by default, over 2,048 weights. It may give a repeated value only once, and
+            counts the zeros exactly up to 31, besides the `symmetries`; more are estimated.
+        symmetries: known directions along the minimizers: a pytree like the weights, with a
+            leading axis that lists them. They are checked, and shifted out of the way.
+
+    >>> spectrum = jd.general_spectrum(problem, w)
+    >>> print(f"{spectrum.values[0]:.4f}", spectrum.zeros)
+    0.1211 6
+    """
+    return call(
+        _general_spectrum,
+        problem,
+        checked(problem, w),
+        symmetries,
+        count=None if count is None else as_count("count", count),
+        matrix_free=matrix_free,
+        throw=throw,
+    )

@@ -31,7 +31,9 @@ from jaxdrop.numerics.status import (
     first_status,
     nan_if_failed,
 )
-from jaxdrop.problems.interface import AbstractCoordinates, AbstractProblem
+from jaxdrop.problems.coordinates import AbstractCoordinates
+from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.results import with_sampling_error
 
 # Displacements, relative to the problem's unit of length.
 _SCOUT_SIZE, _PROBE_SIZE = 3e-3, 1e-6
@@ -50,10 +52,15 @@ _RELATIVE_ERROR = 1e-2
 
 
 class SimulatedRate(Result):
-    """The measured decay rate, and an estimate of its absolute `error`."""
+    """The measured decay rate, and an estimate of its absolute `error`.
+
+    Attributes:
+        sampling_error: the share of `error` that fixed masks cause; `None` for an exact risk.
+    """
 
     value: Float[Array, ""]
     error: Float[Array, ""]
+    sampling_error: Float[Array, ""] | None = None
 
 
 class _Window(NamedTuple):
@@ -210,7 +217,9 @@ def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) 
         (escaped, Status.NOT_A_MINIMIZER),
         (~settled, Status.UNRESOLVED),
     )
-    return SimulatedRate(*nan_if_failed(status, (estimate.rate, estimate.error)), status=status)
+    rate = SimulatedRate(*nan_if_failed(status, (estimate.rate, estimate.error)), status=status)
+    mode = coordinates.expand(estimate.direction)
+    return with_sampling_error(rate, problem.sampling_error(limit, mode, rate.value))
 
 
 def simulated_rate(

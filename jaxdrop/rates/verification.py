@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from jaxdrop.dynamics.convergence import converge, converge_with_progress
-from jaxdrop.dynamics.flow import DEFAULT_RECORDS, flow_settings
-from jaxdrop.dynamics.integrator import DEFAULT_MAX_STEPS
-from jaxdrop.dynamics.trajectory import Trajectory
+from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
+from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
-from jaxdrop.numerics.status import Result, worst_status
+from jaxdrop.numerics.status import Result, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
 from jaxdrop.rates.eigenvalue import sharp_rate_kernel
@@ -31,7 +31,8 @@ class Verification(Result):
         simulated: the measured rate, with the absolute error `simulated_error`.
         window_fit: the published estimate. It is NaN for a run that starts at its limit.
         difference: `|simulated - eigenvalue| / eigenvalue`.
-        agrees: whether that is within the tolerance. Disagreement is a finding, not a failure.
+        agrees: whether that is within the tolerance, plus both sampling errors if there are any.
+            Disagreement is a finding, not a failure.
         run: the flow's `Trajectory`.
     """
 
@@ -60,13 +61,15 @@ class Verification(Result):
 
 def _compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: Any) -> Verification:
     difference = jnp.abs(simulated.value - rate.value) / rate.value
+    errors = jax.tree.leaves((rate.sampling_error, simulated.sampling_error))
+    allowed = jnp.asarray(tolerance, difference.dtype) + sum(errors) / rate.value
     return Verification(
         eigenvalue=rate.value,
         simulated=simulated.value,
         simulated_error=simulated.error,
         window_fit=window_fit_kernel(run).value,
         difference=difference,
-        agrees=difference <= jnp.asarray(tolerance, difference.dtype),
+        agrees=difference <= allowed,
         rate=rate,
         run=run,
         status=worst_status(run.status, rate.status, simulated.status),
@@ -85,6 +88,8 @@ def verify(
 ) -> Verification:
     """Run the flow from `w0` to its limit, and get the rate there by eigenvalue and by simulation.
 
+    A `sampled` problem is simulated on other masks than those that give its eigenvalue.
+
     Args:
         tolerance: the relative difference up to which the two rates agree.
         max_steps: the number of steps at which the flow gives up.
@@ -94,16 +99,23 @@ def verify(
     >>> print(jd.verify(key, problem, jd.sample_weights(key, problem, std=0.1)).agrees)
     True
     """
-    w0, settings = checked(problem, w0), flow_settings(None, None, max_steps)
+    w0, settings = checked(problem, w0), Settings(max_steps=max_steps)
     tolerance = as_scalar("tolerance", tolerance)
-    flow = problem, w0, settings, DEFAULT_RECORDS, None
+
     # Stage by stage, so that each shares its compilation with the function of the same job.
-    run = (
-        converge_with_progress(progress, *flow) if progress else call(converge, *flow, throw=False)
-    )
-    report = progress or (lambda text: None)
+    def limit(problem: AbstractProblem, start: Any) -> Trajectory:
+        flow = problem, start, settings, DEFAULT_RECORDS, None
+        if progress:
+            return converge_with_progress(progress, *flow)
+        return call(converge, *flow, throw=False)
+
+    run, report = limit(problem, w0), progress or (lambda text: None)
     report("rate by eigenvalue")
     rate = call(sharp_rate_kernel, problem, run.weights, None, throw=False)
+    witness, its_run = problem.witness(key), run
+    if witness is not problem:
+        # Without a rate there is nothing to witness, and NaN ends the flow at once.
+        its_run = limit(witness, nan_if_failed(rate.status, run.weights))
     report("rate by simulation")
-    simulated = call(rate_at_limit, key, problem, run, throw=False)
+    simulated = call(rate_at_limit, key, witness, its_run, throw=False)
     return call(_compare, run, rate, simulated, tolerance, throw=throw)

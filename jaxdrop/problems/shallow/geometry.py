@@ -18,11 +18,11 @@ from jaxdrop.numerics.status import (
     worst_status,
 )
 from jaxdrop.problems.interface import checked
-from jaxdrop.problems.results import AtMinimizer
+from jaxdrop.problems.results import AtMinimizer, minimizer_tolerance
 from jaxdrop.problems.shallow.constraints import Constraints, group_count
 from jaxdrop.problems.shallow.location import locate
 from jaxdrop.problems.shallow.outer import outer_zeros
-from jaxdrop.problems.shallow.point import Point, minimizer_tolerance
+from jaxdrop.problems.shallow.point import Point
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.unfiltered import Factorization
 from jaxdrop.problems.shallow.weights import Weights

@@ -6,9 +6,10 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
+from jaxdrop.problems.results import minimizer_tolerance
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import fit_rows
-from jaxdrop.problems.shallow.point import Point, minimizer_tolerance, nearby_point
+from jaxdrop.problems.shallow.point import Point, nearby_point
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, align_ties
 from jaxdrop.problems.shallow.weights import Weights
 

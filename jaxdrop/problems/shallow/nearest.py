@@ -12,11 +12,12 @@ from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.interface import checked
+from jaxdrop.problems.results import minimizer_tolerance
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import equalize_columns, fit_rows
 from jaxdrop.problems.shallow.geometry import filtered_tangent, unfiltered_tangent
 from jaxdrop.problems.shallow.outer import outer_zeros
-from jaxdrop.problems.shallow.point import minimizer_tolerance, nearby_point
+from jaxdrop.problems.shallow.point import nearby_point
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, align_ties
 from jaxdrop.problems.shallow.unfiltered import Factorization

@@ -10,11 +10,6 @@ from jaxdrop.problems.shallow.shrinkage import Shrinkage
 from jaxdrop.problems.shallow.weights import Weights
 
 
-def minimizer_tolerance(array: Array) -> float:
-    """The relative distance within which weights count as a minimizer."""
-    return 1e-6 if array.dtype == jnp.float64 else 1e-3
-
-
 class Point(eqx.Module):
     """The minimizer `W2 = U A C`, `W1 = C^-1 A' V'`, with `frame` A and `log_scale` log C."""
 

@@ -3,19 +3,25 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxdrop.filters.bernoulli import AbstractBernoulli
+from jaxdrop.filters.bernoulli import AbstractBernoulli, as_plain_bernoulli, probability
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.checks import as_count, as_floats, finite, is_concrete
 from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.network import Network
 from jaxdrop.problems.results import Mode, Part, Spectrum
 from jaxdrop.problems.shallow import reduction, spectrum
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, shrink
 from jaxdrop.problems.shallow.weights import Weights, as_weights, unit_norms
+
+
+def _misfit(target: Float[Array, "e h"], w: Weights) -> Float[Array, ""]:
+    return jnp.sum((target.astype(w.w1.dtype) - w.w2 @ w.w1) ** 2)
 
 
 class ShallowLinear(AbstractProblem):
@@ -44,16 +50,11 @@ class ShallowLinear(AbstractProblem):
         if is_concrete(self.target) and not np.asarray(self.target).any():
             raise ValueError("target is zero, so there is nothing to learn and no rate")
         self.width = as_count("width", width)
-        if not isinstance(filter, AbstractBernoulli):
-            raise ValueError(f"filter must be a Dropout or a DropConnect, not {filter!r}")
-        self.filter = filter
+        self.filter = as_plain_bernoulli(filter)
 
     def coefficients(self, dtype: DTypeLike) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """The penalty lam, and the gain g for which the risk is `I(sqrt(g) W)`."""
-        keep_prob = jnp.asarray(self.filter.keep_prob, dtype)
-        # A traced keep probability cannot raise; NaN carries the fault to the status.
-        keep_prob = jnp.where((keep_prob > 0) & (keep_prob <= 1), keep_prob, jnp.nan)
-        survival = keep_prob**self.filter.masks_per_path
+        survival = probability(self.filter.keep_prob, dtype) ** self.filter.masks_per_path
         return (1 - survival) / survival, jnp.ones((), dtype) if self.filter.rescale else survival
 
     def shrinkage(self, dtype: DTypeLike) -> tuple[Shrinkage, Float[Array, ""]]:
@@ -82,6 +83,9 @@ class ShallowLinear(AbstractProblem):
         incoming, outgoing = unit_norms(w)
         misfit = self.target.astype(w.w1.dtype) - gain * (w.w2 @ w.w1)
         return jnp.sum(misfit**2) + penalty * gain**2 * (incoming @ outgoing)
+
+    def network(self, w: Weights) -> Network:
+        return Network(jax.tree_util.Partial(_misfit, self.target), filter=self.filter)
 
     def units(self, w: Weights) -> tuple[Float[Array, ""], Float[Array, ""]]:
         size = jnp.linalg.norm(self.target.astype(w.w1.dtype))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdrop.numerics.linalg import spectral_norm_bound, transposed
-from jaxdrop.problems.interface import AbstractCoordinates
+from jaxdrop.problems.coordinates import AbstractCoordinates
 from jaxdrop.problems.shallow.weights import Weights
 
 

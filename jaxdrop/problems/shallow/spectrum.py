@@ -112,12 +112,17 @@ def whole_spectrum(shrinkage: Shrinkage, factor: Array, w: Weights) -> Spectrum:
     error = jnp.max(found.errors, where=real, initial=0)
     zeros += outer.outer_zeros(shrinkage)
     status = _status(status, found, zeros)
+    gap = values[0] / _smallest_with_error(found)[1]
     values, error = nan_if_failed(status, (factor * values, factor * error))
     return Spectrum(
         values=values,
         multiplicities=found.multiplicities,
         parts=found.parts,
+        residuals=factor * jnp.where(real, found.errors, 0),
         error=error,
+        zeros=width * (inputs + outputs) - jnp.sum(found.multiplicities, dtype=jnp.int32),
+        zeros_error=jnp.zeros_like(error),
+        gap=gap,
         distance=distance,
         extra_zeros=zeros,
         status=status,

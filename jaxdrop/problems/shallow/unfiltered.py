@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg
-from jaxdrop.problems.results import Part
+from jaxdrop.problems.results import Part, minimizer_tolerance
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, listed, rounding_error
-from jaxdrop.problems.shallow.point import minimizer_tolerance
 from jaxdrop.problems.shallow.shrinkage import Shrinkage
 from jaxdrop.problems.shallow.weights import Weights
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxdrop.filters.sites import Architecture, chain
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, finite
@@ -21,6 +22,10 @@ class Weights(NamedTuple):
 
     w1: Array
     w2: Array
+
+    def architecture(self) -> Architecture:
+        """Where the hidden units are, for a `Network` on these weights."""
+        return chain(("w1", "w2"))
 
 
 def as_weights(w: Any) -> Weights:

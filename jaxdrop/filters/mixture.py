@@ -1,0 +1,53 @@
+"""Several independent filters at once."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int32, UInt32
+
+from jaxdrop.filters.interface import AbstractFilter, Masks, Moments, as_filter
+from jaxdrop.filters.sites import Layout
+
+
+class Mixture(AbstractFilter):
+    """Independent filters, usually each with the `sites` of its own layers.
+
+    Masks on one leaf multiply. `Mixture()` masks nothing.
+
+    >>> both = jd.Mixture(
+    ...     jd.DropConnect(keep_prob=0.9, sites="w1"), jd.Dropout(keep_prob=0.5, sites="w2"))
+    >>> len(both.parts)
+    2
+    """
+
+    parts: tuple[AbstractFilter, ...]
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = tuple(map(as_filter, parts))
+
+    def word_count(self, layout: Layout) -> int:
+        return sum(part.word_count(layout) for part in self.parts)
+
+    def masks(self, words: UInt32[Array, " words"], layout: Layout) -> Masks:
+        masks, start = Masks({}, {}), 0
+        for part in self.parts:
+            own = words[start : (start := start + part.word_count(layout))]
+            masks = masks.times(part.masks(own, layout))
+        return masks
+
+    def outcome_count(self, layout: Layout) -> int:
+        return math.prod(part.outcome_count(layout) for part in self.parts)
+
+    def outcome(
+        self, index: Int32[Array, ""], layout: Layout
+    ) -> tuple[UInt32[Array, " words"], Float[Array, ""]]:
+        words, chance = jnp.zeros(0, jnp.uint32), jnp.ones((), layout.dtype)
+        for part in self.parts:
+            index, digit = jnp.divmod(index, part.outcome_count(layout))
+            more, factor = part.outcome(digit, layout)
+            words, chance = jnp.concatenate([words, more]), chance * factor
+        return words, chance
+
+    def moments(self, layout: Layout) -> list[Moments]:
+        return [moments for part in self.parts for moments in part.moments(layout)]

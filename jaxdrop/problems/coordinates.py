@@ -1,0 +1,66 @@
+"""The coordinates in which a run moves."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxdrop.numerics import models, trees
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
+
+
+class AbstractCoordinates(eqx.Module):
+    """Orthonormal coordinates on a subspace of the weights that the gradient never leaves."""
+
+    @abc.abstractmethod
+    def gradient(self, state: Any) -> Any:
+        """The gradient of the risk in these coordinates."""
+
+    @abc.abstractmethod
+    def expand(self, state: Any) -> Any:
+        """The weights that `state` stands for."""
+
+    def hessian_times(self, state: Any, direction: Any) -> Any:
+        return jax.jvp(self.gradient, (state,), (direction,))[1]
+
+    def gradient_noise(self, state: Any) -> Float[Array, ""]:
+        """How much the gradient changes when the state changes in its last digits."""
+        jitter = jax.tree.map(jnp.multiply, state, trees.generic_like(state))
+        nearby = trees.add(state, jitter, trees.epsilon(state))
+        return trees.norm(trees.subtract(self.gradient(nearby), self.gradient(state)))
+
+    def top_curvature(self, state: Any, tolerance: float) -> RitzPair:
+        """The Hessian's largest eigenvalue, to a relative `tolerance`."""
+        start = trees.generic_like(state)
+        return top_eigenpair(lambda v: self.hessian_times(state, v), start, tolerance=tolerance)
+
+    def curvature_bound(self, state: Any) -> Float[Array, ""]:
+        """A positive upper bound on the Hessian's eigenvalues. A tighter one makes flows faster."""
+        top = self.top_curvature(state, tolerance=0.1)
+        bound = 1.1 * (jnp.abs(top.value) + top.residual)
+        return jnp.where(bound == 0, 1, bound)
+
+
+def _gradient(coordinates: "Coordinates", state: Any) -> Any:
+    return jax.grad(lambda state: coordinates.problem.risk(coordinates.expand(state)))(state)
+
+
+class Coordinates(AbstractCoordinates):
+    """The parameters themselves. The `frozen` rest of a model stays out of the state."""
+
+    problem: Any
+    frozen: Any
+
+    def gradient(self, state: Any) -> Any:
+        return call(_gradient, self, state)  # jitted, so that a user's loss is traced once
+
+    def expand(self, state: Any) -> Any:
+        return eqx.combine(state, self.frozen)
+
+
+def plain_coordinates(problem: Any, w: Any) -> tuple[Coordinates, Any]:
+    return Coordinates(problem, models.frozen(w)), models.trainable(w)

@@ -1,0 +1,1 @@
+"""The normal spectrum of any smooth risk, from its gradient alone."""

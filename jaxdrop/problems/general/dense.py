@@ -1,0 +1,69 @@
+"""Every eigenvalue, from the Hessian as a matrix."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.linalg import divide_or_zero
+from jaxdrop.numerics.status import Status, at_precision, first_status
+from jaxdrop.problems.general.stationary import Found, Stationary, hessian_times
+
+_RETURN_STEPS = 8
+
+
+def _rank_after_scaling(at: Stationary, hessian: Float[Array, "n n"]) -> Array:
+    """Inputs in tiny units give true eigenvalues under the zero level. Scaling rows uncovers them.
+
+    No row is scaled up further than its own rounding error allows.
+    """
+    epsilon, probe = trees.epsilon(hessian), trees.generic_like(at.point)
+    size = 16 * epsilon + at.zero_level / at.curvature
+    nearby = at.point * (1 + size * jnp.roll(probe, 1))
+    change = hessian_times(at.gradient, nearby, probe) - hessian @ probe
+    # The probe can miss a row by luck, but not also the row's own length.
+    floor = jnp.maximum((change / size) ** 2, jnp.sum(hessian**2, axis=1)) / at.curvature
+    diagonal = jnp.maximum(jnp.abs(jnp.diagonal(hessian)), floor)
+    scales = divide_or_zero(1.0, jnp.sqrt(diagonal), diagonal > 0)
+    values = jnp.linalg.eigvalsh(hessian * jnp.outer(scales, scales))
+    return jnp.sum(values > at.least_gap * at.zero_level / at.curvature * values[-1])
+
+
+def _zeros_are_flat(
+    at: Stationary, values: Array, vectors: Float[Array, "n n"], zero: Array
+) -> Bool[Array, ""]:
+    """Whether there are stationary points along the zeros, as there are not for `w^4`."""
+    along = jnp.where(zero, trees.generic_like(values), 0)
+    size = trees.epsilon(values) ** 0.2 * at.length
+    offset = divide_or_zero(size * along, jnp.linalg.norm(along), zero.any())
+
+    def step(offset: Array, _: None) -> tuple[Array, Array]:
+        slope = at.gradient(at.point + vectors @ offset) @ vectors
+        return offset - divide_or_zero(slope, values, ~zero), slope
+
+    slope = jax.lax.scan(step, offset, length=_RETURN_STEPS)[1][-1]
+    tangent, normal = (jnp.linalg.norm(jnp.where(part, slope, 0)) for part in (zero, ~zero))
+    return ~(tangent > 100 * (normal + at.slope + at.noise))
+
+
+def dense_eigenvalues(at: Stationary) -> Found:
+    hessian = at.hessian_rows(jnp.eye(len(at.point), dtype=at.point.dtype))
+    values, vectors = jnp.linalg.eigh(hessian)
+    residuals = jnp.linalg.norm(hessian @ vectors - vectors * values[None], axis=0)
+    zero = jnp.abs(values) <= at.zero_level
+    hidden = _rank_after_scaling(at, hessian) > jnp.sum(~zero)
+    status = first_status(
+        (hidden, at_precision(values.dtype, Status.NO_GAP)),
+        (~_zeros_are_flat(at, values, vectors, zero), Status.NOT_EXPONENTIAL),
+    )
+    padded = jnp.where(zero, jnp.inf, values)
+    order = jnp.argsort(padded)
+    return Found(
+        padded[order],
+        residuals[order],
+        vectors[:, order[0]],
+        jnp.sum(zero, dtype=jnp.int32),
+        jnp.zeros_like(at.slope),
+        lambda vector: vectors @ jnp.where(zero, 0, vector @ vectors),
+        status,
+    )

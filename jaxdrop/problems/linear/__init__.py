@@ -1,0 +1,1 @@
+"""Exact risks where the masks are followed by linear layers and the squared loss."""

@@ -1,0 +1,130 @@
+"""A deterministic risk on fixed masks, which knows how far its rates are from the true ones."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxdrop.numerics import chunks, models, trees
+from jaxdrop.numerics.lattice import fast_key, lattice_sizes
+from jaxdrop.numerics.status import Status, failed
+from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.general.spectrum import Analysis
+from jaxdrop.problems.interface import AbstractProblem, as_problem, shaped
+from jaxdrop.problems.masked import MaskedLoss
+from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Quantity, Sampling, as_sampling
+from jaxdrop.problems.results import with_sampling_error
+
+_STANDARD_ERRORS = 3.5
+# Fresh masks only judge a rate, but too few of them would judge badly.
+_LEAST_FRESH = 256
+
+
+class Sampled(AbstractProblem):
+    """The mean loss of `problem` over the masks that `key` gives. Make one with `sampled`."""
+
+    key: PRNGKeyArray
+    problem: AbstractProblem
+    sampling: Sampling
+
+    def check(self, w: Any) -> Any:
+        return shaped(self.problem, w)
+
+    def network(self, w: Any) -> Any:
+        return self.problem.network(w)
+
+    def risk(self, w: Any) -> Float[Array, ""]:
+        masked = MaskedLoss(self.network(w), w).for_sampling()
+        count, points = lattice_sizes(self.sampling.samples)
+        lattices, chunk = masked.footprint.at_once(points, self.sampling.chunk_size)
+        key = fast_key(self.key)
+
+        def lattice(index: Array, _: None) -> Float[Array, ""]:
+            return masked.lattice_mean(w, jax.random.fold_in(key, index), points, chunk)
+
+        return chunks.sum_over(lattice, count, lattices) / count
+
+    def witness(self, key: PRNGKeyArray) -> "Sampled":
+        # Mixed with our own key, since a caller may well pass the same one to both.
+        own = jax.random.fold_in(self.key, 1)
+        mixed = jax.random.fold_in(own, jax.random.bits(key, dtype=jnp.uint32))
+        return dataclasses.replace(self, key=mixed)
+
+    def _on_fresh_masks(self, w: Any, quantity: Quantity) -> tuple[Any, Any]:
+        samples = max(self.sampling.samples, _LEAST_FRESH)
+        fresh = dataclasses.replace(self.sampling, samples=samples).estimate(
+            jax.random.fold_in(self.key, 2), MaskedLoss(self.network(w), w), w, quantity
+        )
+        return fresh.value, trees.scale(
+            (samples / self.sampling.samples) ** 0.5, fresh.standard_error
+        )
+
+    def sampling_error(self, w: Any, direction: Any, value: Array) -> Float[Array, ""]:
+        """Fresh masks change the curvature along the mode, and move the minimizer by `-H^+ g`.
+
+        To first order they give the eigenvalue `v'Hv - a.g`, with `a = H^+ grad(v'Hv)`.
+        """
+        coordinates, state = plain_coordinates(self, w)
+        mode = models.trainable(direction)
+        mode = trees.scale(1 / trees.norm(mode), mode)
+        third = jax.jvp(lambda x: coordinates.hessian_times(x, mode), (state,), (mode,))[1]
+        # The small shift stands in for the pseudo-inverse: no mask has a slope along a symmetry.
+        lever, _ = cg(
+            lambda x: trees.add(coordinates.hessian_times(state, x), x, value / 100),
+            third,
+            tol=1e-3,
+            maxiter=2000,
+        )
+
+        def eigenvalue(risk: Callable[[Any], Array], state: Any) -> Array:
+            gradient, image = jax.jvp(jax.grad(risk), (state,), (mode,))
+            return trees.inner(mode, image) - trees.inner(lever, gradient)
+
+        fresh, error = self._on_fresh_masks(w, eigenvalue)
+        return jnp.abs(fresh - value) + _STANDARD_ERRORS * error
+
+    def _stationary_within_error(self, w: Any) -> Bool[Array, ""]:
+        gradient, error = self._on_fresh_masks(w, lambda risk, state: jax.grad(risk)(state))
+        return trees.norm(gradient) <= _STANDARD_ERRORS * trees.norm(error)
+
+    def analyse(self, w: Any, symmetries: Any = None, **options: Any) -> Analysis:
+        spectrum, mode, normal_part = super().analyse(w, symmetries, **options)
+        error = self.sampling_error(w, mode.direction, mode.value)
+        doubts = Status.NOT_A_MINIMIZER, Status.NO_GAP, Status.NOT_A_SYMMETRY
+        blurred = jnp.isin(mode.status, jnp.array(doubts, jnp.int32))
+        blurred &= self._stationary_within_error(w)
+        mode = with_sampling_error(mode, error)
+        status = jnp.where(blurred, int(Status.LIFTED_BY_SAMPLING), mode.status)
+        # The mode's share of error stands for all: the larger eigenvalues are better resolved.
+        error = error / mode.value * spectrum.values[-1]
+        spectrum = dataclasses.replace(
+            spectrum,
+            values=jnp.where(failed(status), jnp.nan, spectrum.values),
+            error=spectrum.error + error,
+            status=status,
+        )
+        return Analysis(spectrum, dataclasses.replace(mode, status=status), normal_part)
+
+
+def sampled(
+    key: PRNGKeyArray,
+    problem: AbstractProblem,
+    *,
+    samples: int = DEFAULT_SAMPLES,
+    chunk_size: int | None = None,
+) -> Sampled:
+    """`problem` on a fixed set of masks: a smooth risk, for the verbs that take no key.
+
+    Its risk is the value of `estimate_risk` with the same key. A finite set of masks lifts the
+    zero eigenvalues of the true risk, so each rate is tried on fresh masks. It then has a
+    `sampling_error`, or the status `LIFTED_BY_SAMPLING` if that is over a third of it.
+
+    >>> fixed = jd.sampled(key, problem, samples=1024)
+    >>> print(abs(jd.risk(fixed, w) - jd.risk(problem, w)) < 0.01)
+    True
+    """
+    return Sampled(key, as_problem(problem), as_sampling(samples, None, chunk_size, True))

@@ -1,19 +1,13 @@
-"""The jobs: each is done by jaxdrop and by a baseline, in float64, to the same accuracy."""
+"""What a case is: a job done by jaxdrop and by a baseline, in one dtype, to the same accuracy."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-import jaxdrop as jd
-from benchmarks import baselines
-
 KEEP_PROB = 0.7
-PENALTY = (1 - KEEP_PROB) / KEEP_PROB
 
 
 def relative_gap(ours: Any, theirs: Any) -> float:
@@ -23,139 +17,26 @@ def relative_gap(ours: Any, theirs: Any) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Two ways to one answer, which must differ by no more than `accuracy`."""
+    """Two ways to one answer, which must differ by no more than `accuracy`.
+
+    `claim` says something more that was measured, and whether it is as it should be.
+    `baseline_share` is the part of the job that the baseline does, where the whole would take hours.
+    """
 
     ours: Callable[[], Any]
     baseline: Callable[[], Any]
     accuracy: float
     gap: Callable[[Any, Any], float] = relative_gap
+    claim: tuple[str, bool] = ("", True)
+    baseline_share: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """A job on Fashion-MNIST, or on a seeded random target of the given `shape`."""
+    """`prepare` maps the Fashion-MNIST folder to the job's input, in a process of its own."""
 
-    job: Callable[[jd.ShallowLinear], Job]
-    width: int
+    prepare: Callable[[str], Any]
+    job: Callable[[Any], Job]
     least_ratio: float | None
-    shape: tuple[int, int] | None = None
     max_gigabytes: float = np.inf
-    slow: bool = False  # the baseline takes minutes, and runs once
-
-
-def _minimizer(problem: jd.ShallowLinear, scale_std: float = 0.0) -> jd.Weights:
-    return jd.sample_minimizer(jax.random.key(0), problem, scale_std=scale_std)
-
-
-def _near_start(problem: jd.ShallowLinear) -> jd.Weights:
-    return jd.sample_weights(jax.random.key(1), problem, std=1e-3, around=_minimizer(problem))
-
-
-def _gaussian_start(problem: jd.ShallowLinear) -> jd.Weights:
-    return jd.sample_weights(jax.random.key(1), problem, std=0.1)
-
-
-def _rate_at(problem: jd.ShallowLinear, w: jd.Weights) -> Job:
-    return Job(
-        lambda: jd.sharp_rate(problem, w).value,
-        lambda: baselines.lanczos_rate(tuple(w), problem.target, PENALTY),
-        accuracy=1e-6,
-    )
-
-
-def rate(scale_std: float, problem: jd.ShallowLinear) -> Job:
-    return _rate_at(problem, _minimizer(problem, scale_std))
-
-
-def rate_at_limit(problem: jd.ShallowLinear) -> Job:
-    return _rate_at(problem, jd.gradient_flow(problem, _gaussian_start(problem)).weights)
-
-
-def confirmation(scale_std: float, problem: jd.ShallowLinear) -> Job:
-    """Not a race: the simulated rate stands as the baseline, to check the value at full size."""
-    w = _minimizer(problem, scale_std)
-    return Job(
-        lambda: jd.sharp_rate(problem, w).value,
-        lambda: jd.simulated_rate(jax.random.key(2), problem, w).value,
-        accuracy=1e-3,
-    )
-
-
-def spectrum(scale_std: float, problem: jd.ShallowLinear) -> Job:
-    w = _minimizer(problem, scale_std)
-
-    def gap(ours: np.ndarray, theirs: np.ndarray) -> float:
-        return float(np.max(np.abs(np.pad(ours, (len(theirs) - len(ours), 0)) - theirs)))
-
-    return Job(
-        lambda: jd.normal_spectrum(problem, w).expanded(),
-        lambda: baselines.dense_spectrum(tuple(w), problem.target, PENALTY),
-        accuracy=1e-9,
-        gap=gap,
-    )
-
-
-def flow(start: Callable, t1: float, accuracy: float, problem: jd.ShallowLinear) -> Job:
-    # Tsit5 is held back by stability, not accuracy: a looser rtol saves it no steps.
-    w0 = start(problem)
-    return Job(
-        lambda: jd.gradient_flow(problem, w0, t1=t1).weights,
-        lambda: baselines.tsit5_flow(tuple(w0), problem.target, PENALTY, t1, accuracy / 10),
-        accuracy,
-    )
-
-
-def tiny_flow(problem: jd.ShallowLinear) -> Job:
-    w0 = _gaussian_start(problem)
-    return Job(
-        lambda: jd.gradient_flow(problem, w0, t1=100.0).weights,
-        lambda: baselines.lsoda_flow(tuple(w0), problem.target, PENALTY, 100.0),
-        accuracy=1e-4,
-    )
-
-
-def descent(problem: jd.ShallowLinear) -> Job:
-    w0, steps = _near_start(problem), 20_000
-    plain = baselines.descent(steps)
-    return Job(
-        lambda: jd.gradient_descent(problem, w0, step_size=0.01, steps=steps).weights,
-        lambda: plain(tuple(w0), problem.target, PENALTY, 0.01),
-        accuracy=1e-10,
-    )
-
-
-def input_size(problem: jd.ShallowLinear) -> Job:
-    """What ten times the inputs may cost: the rate with a tenth of them, and the larger SVD."""
-    left, singular, right = np.linalg.svd(problem.target, full_matrices=False)
-    inputs = problem.target.shape[1] // 10
-    short = np.linalg.qr(right[:, :inputs].T)[0].T
-    small = jd.ShallowLinear((left * singular) @ short, problem.width, problem.filter)
-    w, small_w = _minimizer(problem, 0.5), _minimizer(small, 0.5)
-    svd = jax.jit(functools.partial(jax.numpy.linalg.svd, full_matrices=False))
-
-    def allowance() -> Any:
-        jax.block_until_ready(svd(problem.target))
-        return jd.sharp_rate(small, small_w).value
-
-    return Job(lambda: jd.sharp_rate(problem, w).value, allowance, accuracy=1e-9)
-
-
-_with = functools.partial
-_LARGE = {"width": 400, "shape": (100, 1024), "max_gigabytes": 2.0, "slow": True}
-
-CASES = {
-    "rate-balanced": Case(_with(rate, 0.0), 40, 100),
-    "rate-unbalanced": Case(_with(rate, 0.5), 40, 20),
-    "rate-gaussian-limit": Case(rate_at_limit, 40, 20, slow=True),
-    "flow-near": Case(_with(flow, _near_start, 500.0, 1e-6), 40, 10),
-    "flow-gaussian": Case(_with(flow, _gaussian_start, 6000.0, 1e-5), 40, 200, slow=True),
-    "descent": Case(descent, 40, 15),
-    "spectrum-balanced": Case(_with(spectrum, 0.0), 40, 300, shape=(10, 64)),
-    "spectrum-unbalanced": Case(_with(spectrum, 0.5), 40, 30, shape=(10, 64)),
-    "large-balanced": Case(_with(rate, 0.0), least_ratio=20, **_LARGE),
-    "large-unbalanced": Case(_with(rate, 0.5), least_ratio=20, **_LARGE),
-    "large-balanced-simulated": Case(_with(confirmation, 0.0), least_ratio=None, **_LARGE),
-    "large-unbalanced-simulated": Case(_with(confirmation, 0.5), least_ratio=None, **_LARGE),
-    "tenfold-inputs": Case(input_size, 400, 1, shape=(100, 10240)),
-    "tiny-flow": Case(tiny_flow, 3, None, shape=(2, 3)),
-}
+    slow: bool = False  # takes minutes

@@ -2,6 +2,7 @@
 
 import argparse
 import concurrent.futures
+import functools
 import multiprocessing
 import resource
 import statistics
@@ -13,14 +14,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-import jaxdrop as jd
-from benchmarks.cases import CASES, KEEP_PROB, Case
-from jaxdrop.data import load
+from benchmarks import networks, shallow, sweep
+from benchmarks.cases import Case
 
 jax.config.update("jax_enable_x64", True)
 
+CASES = shallow.CASES | networks.CASES | sweep.CASES
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3
+# A side that takes this long runs once, compilation included.
+_LONG_SECONDS = 30
 
 
 class Measurement(NamedTuple):
@@ -30,6 +33,7 @@ class Measurement(NamedTuple):
     gigabytes: float
     gap: float
     agrees: bool
+    claim: tuple[str, bool]
 
 
 def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
@@ -50,29 +54,21 @@ def _peak_gigabytes() -> float:
     return (on_device or resident * (1 if sys.platform == "darwin" else 1024)) / 1e9
 
 
-def _measure(name: str, target: np.ndarray) -> Measurement:
+def _measure(name: str, given: Any) -> Measurement:
     case = CASES[name]
-    job = case.job(jd.ShallowLinear(target, case.width, jd.Dropout(keep_prob=KEEP_PROB)))
+    job = case.job(given)
     ours, cold = _timed(job.ours)
     gigabytes = _peak_gigabytes()
     theirs, first = _timed(job.baseline)
     # The two take turns and each keeps its best round, as a machine's speed comes and goes.
+    sides = (job.ours, cold), (job.baseline, first)
     rounds = [
-        (_round(job.ours), first if case.slow else _round(job.baseline)) for _ in range(_ROUNDS)
+        [once if once > _LONG_SECONDS else _round(side) for side, once in sides]
+        for _ in range(_ROUNDS)
     ]
-    warm, baseline = np.min(rounds, axis=0)
+    warm, baseline = np.min(rounds, axis=0) * (1, job.baseline_share**-1)
     gap = job.gap(ours, theirs)
-    return Measurement(warm, baseline, cold - warm, gigabytes, gap, gap <= job.accuracy)
-
-
-def _whitened(folder: str) -> np.ndarray:
-    data = load(folder)
-    return np.asarray(jd.whiten(data.x, data.y).target)
-
-
-def _random_target(shape: tuple[int, int]) -> np.ndarray:
-    target = np.random.default_rng(0).normal(size=shape)
-    return target / np.linalg.norm(target)
+    return Measurement(warm, baseline, cold - warm, gigabytes, gap, gap <= job.accuracy, job.claim)
 
 
 def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
@@ -86,6 +82,8 @@ def _verdict(case: Case, result: Measurement) -> str:
         return "the baseline did not converge"
     if not result.agrees:
         return "FAILED: the answers differ"
+    if not result.claim[1]:
+        return "FAILED"
     if result.gigabytes > case.max_gigabytes:
         return "FAILED: too much memory"
     return "FAILED: too slow" if result.baseline < (case.least_ratio or 0) * result.ours else "ok"
@@ -104,23 +102,21 @@ def main() -> int:
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
     names = options.cases or [name for name, case in CASES.items() if options.all or not case.slow]
-    real = any(CASES[name].shape is None for name in names)
-    fashion = _in_new_process(_whitened, options.fashion_mnist) if real else None
+    prepared = functools.cache(lambda prepare: _in_new_process(prepare, options.fashion_mnist))
 
-    print(f"JAX {jax.__version__} on {_in_new_process(_device)}, float64\n")
+    print(f"JAX {jax.__version__} on {_in_new_process(_device)}\n")
     print("| case | jaxdrop | baseline | ratio | goal | compile | peak memory | gap | verdict |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
     verdicts = []
     for name in names:
         case = CASES[name]
-        target = fashion if case.shape is None else _random_target(case.shape)
-        result = _in_new_process(_measure, name, target)
+        result = _in_new_process(_measure, name, prepared(case.prepare))
         verdicts.append(_verdict(case, result))
         print(
             f"| {name} | {1e3 * result.ours:,.1f} ms | {1e3 * result.baseline:,.1f} ms "
             f"| {result.baseline / result.ours:,.1f}x | {case.least_ratio or '-'} "
             f"| {result.compile:.1f} s | {result.gigabytes:.2f} GB | {result.gap:.0e} "
-            f"| {verdicts[-1]} |",
+            f"| {'; '.join(filter(None, (verdicts[-1], result.claim[0])))} |",
             flush=True,
         )
     return any(verdict.startswith("FAILED") for verdict in verdicts)

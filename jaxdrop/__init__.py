@@ -1,5 +1,8 @@
 """The exact convergence rate of dropout training, by eigenvalue and by simulation."""
 
+import importlib
+from typing import Any
+
 from jaxdrop.dynamics.constraints import Ball, Box
 from jaxdrop.dynamics.descent import gradient_descent
 from jaxdrop.dynamics.flow import gradient_flow
@@ -149,3 +152,12 @@ __all__ = [
     "whiten",
     "window_fit",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`sweep` and the subpackages load on first use, since pandas and Matplotlib are slow to."""
+    if name == "sweep":
+        return importlib.import_module("jaxdrop.sweeps").sweep
+    if name in ("data", "plots", "sweeps"):
+        return importlib.import_module(f"jaxdrop.{name}")
+    raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")

@@ -80,9 +80,10 @@ def binary_tree(filter):
     )
 
 
+@jax.jit
 def hessian_of(problem, w):
     vector, unravel = jax.flatten_util.ravel_pytree(w)
-    return np.asarray(jax.jit(jax.hessian(lambda v: problem.risk(unravel(v))))(vector))
+    return jax.hessian(lambda v: problem.risk(unravel(v)))(vector)
 
 
 def within_errors(estimate, exact, errors=4.5):

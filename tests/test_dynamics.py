@@ -137,7 +137,7 @@ def test_descent_matches_a_plain_loop(make, options, optimizer):
 
 def test_diverging_descent_says_when():
     w0 = jd.sample_weights(KEY, small(), std=0.3)
-    with pytest.raises(jd.StatusError, match=r"diverged.* within 10 steps"):
+    with pytest.raises(jd.StatusError, match=r"diverged.*at step \d\)"):
         jd.gradient_descent(small(), w0, step_size=50.0, steps=1000)
 
 

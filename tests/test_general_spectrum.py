@@ -143,10 +143,15 @@ def test_weight_decay_lifts_the_zeros_to_a_true_slow_rate():
     x = normal(20, 3)
     problem = jd.DeepLinear(x, x @ normal(3, 2), jd.Dropout(keep_prob=0.7), weight_decay=1e-3)
     w = jd.gradient_flow(problem, layers(3, 3, 2)).weights
+    spectrum, mode = jd.normal_spectrum(problem, w), jd.slowest_mode(problem, w)
+    assert 1e-6 < spectrum.distance < 1e-3  # the slow mode leaves the flow's end this far off
+    for _ in range(3):
+        vector, unravel = jax.flatten_util.ravel_pytree(w)
+        w = unravel(
+            vector - np.linalg.solve(hessian_of(problem, w), flat(jax.grad(problem.risk)(w)))
+        )
     values = np.linalg.eigvalsh(hessian_of(problem, w))
-    spectrum = jd.normal_spectrum(problem, w)
-    assert_allclose(spectrum.expanded(), values[values > 1e-9], rtol=1e-7)
-    assert spectrum.values[0] < 1e-2
-    mode = jd.slowest_mode(problem, w)
+    assert_allclose(spectrum.expanded(), values, rtol=1e-5)
+    assert spectrum.values[0] < 1e-5
     image = hessian_of(problem, w) @ flat(mode.direction)
-    assert_allclose(image, mode.value * flat(mode.direction), atol=1e-10)
+    assert_allclose(image, mode.value * flat(mode.direction), atol=1e-7)

@@ -6,11 +6,13 @@ import jax
 import platformdirs
 import typer
 
+from jaxdrop.cli.sweep import sweep
 from jaxdrop.cli.terminal import BAD_INPUT, print_error
 from jaxdrop.cli.verify import verify
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(verify)
+app.command()(sweep)
 
 
 def keep_compilations() -> None:

@@ -1,40 +1,19 @@
 """`jaxdrop verify`: both rates on a data set."""
 
-import enum
 import json
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import typer
 
 import jaxdrop as jd
+from jaxdrop.cli import options
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line
-from jaxdrop.data import Dataset, load, load_digits
+from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.rates.runs import DEFAULT_STD, MAX_WIDTH, FilterName, Run, Start
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
-
-# The spectrum needs width x width matrices.
-_MAX_WIDTH = 8192
-
-
-class FilterName(enum.StrEnum):
-    DROPOUT = "dropout"
-    DROPCONNECT = "dropconnect"
-
-
-class Start(enum.StrEnum):
-    GAUSSIAN = "gaussian"
-    NEAR = "near"
-
-
-_FILTERS: dict[FilterName, Any] = {
-    FilterName.DROPOUT: jd.Dropout,
-    FilterName.DROPCONNECT: jd.DropConnect,
-}
-_DEFAULT_STD = {Start.GAUSSIAN: 0.1, Start.NEAR: 1e-3}
 
 
 def _check_plot_path(path: Path) -> None:
@@ -120,32 +99,14 @@ def _table(report: dict[str, Any]) -> str:
     return "\n".join(f"{name:<20}{text}".rstrip() for name, text in rows)
 
 
-def _run(
-    problem: jd.ShallowLinear, settings: dict[str, Any], progress: Callable[[str], None]
-) -> jd.Verification:
-    minimizer_key, start_key, simulation_key = jax.random.split(jax.random.key(settings["seed"]), 3)
-    near = settings["start"] == Start.NEAR
-    around = jd.sample_minimizer(minimizer_key, problem) if near else None
-    w0 = jd.sample_weights(start_key, problem, std=settings["std"], around=around)
-    return jd.verify(
-        simulation_key, problem, w0, tolerance=settings["tolerance"], progress=progress
-    )
-
-
 def verify(
-    data: Annotated[
-        Path | None,
-        typer.Argument(
-            help="A CSV file, a .npz file or a folder of IDX files. Default: the digits data.",
-            readable=False,
-        ),
-    ] = None,
+    data: options.Data = None,
     width: Annotated[int, typer.Option(help="The number of hidden units.")] = 40,
     keep_prob: Annotated[float, typer.Option(help="The keep probability, in (0, 1].")] = 0.7,
     filter: Annotated[
         FilterName, typer.Option(help="What is dropped: units or weights.", case_sensitive=False)
     ] = FilterName.DROPOUT,
-    rescale: Annotated[bool, typer.Option(help="Divide masks by the keep probability.")] = True,
+    rescale: options.Rescale = True,
     start: Annotated[
         Start, typer.Option(help="Start around zero, or near a minimizer.", case_sensitive=False)
     ] = Start.GAUSSIAN,
@@ -153,28 +114,12 @@ def verify(
         float | None, typer.Option(help="The start's spread. Default: 0.1, or 0.001 if near.")
     ] = None,
     seed: Annotated[int, typer.Option(help="The seed of every random draw.")] = 0,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COLUMN",
-            help="The output column; repeat for several. "
-            "Default: one named target, label, class or y, or else the last.",
-        ),
-    ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="A column to leave out; repeat for several."),
-    ] = None,
-    classes: Annotated[
-        bool | None,
-        typer.Option(
-            "--classes/--numeric", help="How to read the target. Default: judged by its values."
-        ),
-    ] = None,
-    center: Annotated[bool, typer.Option(help="Subtract the means before whitening.")] = False,
-    tolerance: Annotated[
-        float, typer.Option(help="The relative difference up to which the rates agree.")
-    ] = DEFAULT_TOLERANCE,
+    target: options.Target = None,
+    ignore: options.Ignore = None,
+    classes: options.Classes = None,
+    grey: options.Grey = False,
+    center: options.Center = False,
+    tolerance: options.Tolerance = DEFAULT_TOLERANCE,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save a plot of the run.")
@@ -184,41 +129,26 @@ def verify(
 
     Exit status: 0 if the rates agree, 1 if they differ, 2 for bad input, 3 if there is no rate.
     """
-    std = _DEFAULT_STD[start] if std is None else std
-    settings = {
-        "width": width,
-        "keep_prob": keep_prob,
-        "filter": filter,
-        "rescale": rescale,
-        "start": start,
-        "std": std,
-        "seed": seed,
-        "center": center,
-        "tolerance": tolerance,
-    }
+    std = DEFAULT_STD[start] if std is None else std
+    run = Run(width, keep_prob, filter, rescale, start, std, seed)
+    settings = run._asdict() | {"center": center, "tolerance": tolerance}
     with one_line_errors():
         # Options are checked first, since the data may take a while.
-        as_scalar("--width", as_count("--width", width), 1, _MAX_WIDTH, "[]")
+        as_scalar("--width", as_count("--width", width), 1, MAX_WIDTH, "[]")
         as_scalar("--keep-prob", keep_prob, 0, 1, "(]")
         as_scalar("--std", std, ends="[)")
         as_scalar("--seed", seed, 0, 2**63, "[)")
         as_scalar("--tolerance", tolerance)
-        if data is None and (target or ignore or classes is not None):
-            raise ValueError("--target, --ignore, --classes and --numeric need a data file")
         if plot is not None:
             _check_plot_path(plot)
 
         with progress_line() as progress:
             progress("reading and whitening the data")
-            given = (
-                load_digits()
-                if data is None
-                else load(data, target=target or (), ignore=ignore or (), classes=classes)
-            )
+            given = options.read_data(data, target, ignore, classes, grey)
             whitening = jd.whiten(given.x, given.y, center=center)
-            masks = _FILTERS[filter](keep_prob=keep_prob, rescale=rescale)
-            problem = jd.ShallowLinear(whitening.target, width, masks)
-            result = _run(problem, settings, progress)
+            problem = run.problem(whitening.target)
+            w0, key = run.draw(problem)
+            result = jd.verify(key, problem, w0, tolerance=tolerance, progress=progress)
             progress("best step size")
             report = _describe_data(given, whitening) | settings | _describe_rates(problem, result)
 

@@ -1,54 +1,16 @@
-"""Binary files: a folder in MNIST's IDX format, and NumPy's `.npz`."""
+"""NumPy's `.npy` and `.npz` files. Nothing is unpickled."""
 
-import gzip
 import math
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from jaxdrop.data.columns import choose_columns
 from jaxdrop.data.dataset import MAX_ENTRIES, Dataset, check_size, make_dataset
 
-_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _INPUT_NAMES = "x", "x_train", "train_x", "data", "inputs", "features", "images", "arr_0"
 _OUTPUT_NAMES = "y", "y_train", "train_y", "target", "targets", "outputs", "labels", "arr_1"
-
-
-def _read_idx(path: Path) -> np.ndarray:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-        magic = stream.read(4)
-        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES or not magic[3]:
-            raise ValueError(f"{path.name} is not an IDX file")
-        header = stream.read(4 * magic[3])
-        if len(header) < 4 * magic[3]:
-            raise ValueError(f"{path.name} is cut short in its header")
-        shape, dtype = np.frombuffer(header, ">u4").tolist(), np.dtype(_IDX_TYPES[magic[2]])
-        check_size(shape[0], math.prod(shape[1:]))
-        size = math.prod(shape) * dtype.itemsize
-        content = stream.read(size + 1)
-    if len(content) != size:
-        fault = "is cut short of" if len(content) < size else "is longer than"
-        raise ValueError(f"{path.name} {fault} the shape {tuple(shape)} in its header")
-    return np.frombuffer(content, dtype).reshape(shape)
-
-
-def _find_idx(folder: Path, role: str) -> Path:
-    files = [p for p in sorted(folder.iterdir()) if p.is_file() and not p.name.startswith(".")]
-    found = [p for p in files if role in p.name.lower() and "idx" in p.name.lower()]
-    found = [p for p in found if "train" in p.name.lower()] or found
-    # An archive next to its unpacked copy is the same data.
-    found = [p for p in found if p.with_suffix("") not in found or p.suffix.lower() != ".gz"]
-    if len(found) != 1:
-        names = ", ".join(p.name for p in found) or "none"
-        raise ValueError(f"expected one IDX file named like train-{role}-idx*, but found {names}")
-    return found[0]
-
-
-def read_idx_folder(folder: Path, classes: bool | None) -> Dataset:
-    """The folder's training images and labels, or its only ones."""
-    images, labels = _find_idx(folder, "images"), _find_idx(folder, "labels")
-    source = f"{folder}, {images.name}"
-    return make_dataset(_read_idx(images), _read_idx(labels), source, classes)
 
 
 def _find_array(names: list[str], candidates: tuple[str, ...], role: str) -> str:
@@ -60,17 +22,94 @@ def _find_array(names: list[str], candidates: tuple[str, ...], role: str) -> str
     return found[0]
 
 
+def _choose_arrays(names: list[str], targets: list[str]) -> tuple[str, str]:
+    if len(targets) > 1 or not set(targets) <= set(names):
+        raise ValueError(f"the target must be one of the arrays {names}, not {targets}")
+    output = targets[0] if targets else _find_array(names, _OUTPUT_NAMES, "outputs")
+    rest = [name for name in names if name != output]
+    return rest[0] if len(rest) == 1 else _find_array(rest, _INPUT_NAMES, "inputs"), output
+
+
 def read_npz(path: Path, targets: list[str], classes: bool | None) -> Dataset:
-    """The arrays `x` and `y`, or their usual synonyms. Pickled arrays are refused."""
+    """The arrays `x` and `y`, or their usual synonyms."""
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > 8 * MAX_ENTRIES:
             raise ValueError(f"it unpacks to over {8 * MAX_ENTRIES:,} bytes; use a subset")
     with np.load(path, allow_pickle=False) as arrays:
-        names = arrays.files
-        if len(targets) > 1 or not set(targets) <= set(names):
-            raise ValueError(f"the target must be one of the arrays {names}, not {targets}")
-        output = targets[0] if targets else _find_array(names, _OUTPUT_NAMES, "outputs")
-        rest = [name for name in names if name != output]
-        given = rest[0] if len(rest) == 1 else _find_array(rest, _INPUT_NAMES, "inputs")
+        given, output = _choose_arrays(arrays.files, targets)
         x, y = np.asarray(arrays[given]), np.asarray(arrays[output])
     return make_dataset(x, y, f"{path}, target {output!r}", classes)
+
+
+def _read_array(path: Path) -> np.ndarray:
+    """Mapped first, so that its size is known before it is read."""
+    try:
+        mapped = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as fault:
+        raise ValueError(
+            f"{path.name} is not a whole .npy file of numbers or text: {fault}"
+        ) from fault
+    if mapped.ndim:
+        check_size(len(mapped), math.prod(mapped.shape[1:]) * len(mapped.dtype.names or "1"))
+    return np.array(mapped)
+
+
+def array_files(folder: Path) -> dict[str, Path]:
+    files = sorted(folder.iterdir())
+    return {p.stem: p for p in files if p.suffix.lower() == ".npy" and not p.name.startswith(".")}
+
+
+def _read_pair(inputs: Path, outputs: Path, classes: bool | None) -> Dataset:
+    source = f"{inputs}, target {outputs.name!r}"
+    return make_dataset(_read_array(inputs), _read_array(outputs), source, classes)
+
+
+def read_npy_folder(folder: Path, targets: list[str], classes: bool | None) -> Dataset:
+    files = array_files(folder)
+    names = _choose_arrays(list(files), [name.removesuffix(".npy") for name in targets])
+    return _read_pair(files[names[0]], files[names[1]], classes)
+
+
+def _columns(array: np.ndarray) -> dict[str, np.ndarray]:
+    if array.dtype.names and array.ndim == 1:
+        return {name: array[name] for name in array.dtype.names}
+    if array.ndim != 2:
+        raise ValueError(
+            f"an array of shape {array.shape} is no table; name the .npy file of its outputs as "
+            "the target"
+        )
+    return {str(number): column for number, column in enumerate(array.T, start=1)}
+
+
+def read_npy(path: Path, targets: list[str], ignore: list[str], classes: bool | None) -> Dataset:
+    """Inputs whose outputs are in another file, or else a table."""
+    if len(targets) == 1 and targets[0].lower().endswith(".npy"):
+        beside = path.parent / targets[0]
+        outputs = beside if beside.exists() else Path(targets[0])
+    elif not targets and path.stem.lower() in _INPUT_NAMES:
+        # The last column of `x.npy` is no target when `y.npy` lies beside it.
+        files = array_files(path.parent)
+        paired = any(name.lower() in _OUTPUT_NAMES for name in files)
+        outputs = files[_find_array(list(files), _OUTPUT_NAMES, "outputs")] if paired else path
+    else:
+        outputs = path
+    if outputs != path:
+        if ignore:
+            raise ValueError("only a table has columns to ignore")
+        return _read_pair(path, outputs, classes)
+    columns = _columns(_read_array(path))
+    names = list(columns)
+    if not targets and path.stem.lower().partition("_")[0] == "x":
+        raise ValueError("its name says that it holds inputs; give the target, a column or a file")
+    inputs, chosen = choose_columns(names, targets, ignore)
+    for name in (names[i] for i in inputs + chosen):
+        if columns[name].dtype.kind not in "biuf" and name != names[chosen[0]]:
+            raise ValueError(f"column {name!r} is not numeric; make it the target, or ignore it")
+        if columns[name].dtype.kind == "f" and not (good := np.isfinite(columns[name])).all():
+            raise ValueError(
+                f"row {good.argmin() + 1}, column {name!r}: a value is missing or infinite"
+            )
+    x, y = (np.column_stack([columns[names[i]] for i in part]) for part in (inputs, chosen))
+    return make_dataset(
+        x, y, f"{path}, target {', '.join(repr(names[i]) for i in chosen)}", classes
+    )

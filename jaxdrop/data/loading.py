@@ -7,8 +7,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxdrop.data.arrays import read_idx_folder, read_npz
+from jaxdrop.data import arrays, cifar, idx
 from jaxdrop.data.dataset import MAX_FILE_BYTES, Dataset, make_dataset
+
+_FORMATS = {".npy": "npy", ".npz": "npz", ".bin": "cifar"}
 
 
 def load_digits() -> Dataset:
@@ -27,17 +29,42 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _read(path: Path, targets: list[str], ignore: list[str], classes: bool | None) -> Dataset:
-    if ignore and (path.is_dir() or path.suffix.lower() == ".npz"):
-        raise ValueError("only a table has columns to ignore")
+def _format(path: Path) -> str:
     if path.is_dir():
-        if targets:
-            raise ValueError("a folder of IDX files has no columns to choose a target from")
-        return read_idx_folder(path, classes)
+        names = [file.name.lower() for file in path.iterdir()]
+        if "data_batch_1" in names or {"train", "meta"} <= set(names):
+            raise ValueError("this is CIFAR's pickled version, which is unsafe; use its binary one")
+        if cifar.training_files(path):
+            return "cifar"
+        only_arrays = arrays.array_files(path) and not any("idx" in name for name in names)
+        return "npy folder" if only_arrays else "idx"
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes; use a subset")
-    if path.suffix.lower() == ".npz":
-        return read_npz(path, targets, classes)
+    return "idx" if idx.is_idx(path) else _FORMATS.get(path.suffix.lower(), "table")
+
+
+def _read(
+    path: Path, targets: list[str], ignore: list[str], classes: bool | None, grey: bool
+) -> Dataset:
+    format = _format(path)
+    if ignore and format not in ("table", "npy"):
+        raise ValueError("only a table has columns to ignore")
+    if grey and format != "cifar":
+        raise ValueError("only CIFAR's images can be read in grey")
+    if targets and format == "idx":
+        raise ValueError("IDX files have no columns to choose a target from")
+    match format:
+        case "idx":
+            return idx.read_idx(path, classes)
+        case "cifar":
+            files = cifar.training_files(path) if path.is_dir() else [path]
+            return cifar.read_cifar(files, targets, classes, grey)
+        case "npy folder":
+            return arrays.read_npy_folder(path, targets, classes)
+        case "npy":
+            return arrays.read_npy(path, targets, ignore, classes)
+        case "npz":
+            return arrays.read_npz(path, targets, classes)
     from jaxdrop.data.tables import read_table  # pandas is slow to import
 
     return read_table(path, targets, ignore, classes)
@@ -49,20 +76,22 @@ def load(
     target: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
     classes: bool | None = None,
+    grey: bool = False,
 ) -> Dataset:
-    """Read a folder of IDX files, a `.npz` file or a text table. Any fault is a `ValueError`.
+    """Read a text table, or NumPy, IDX or CIFAR files. Any fault is a `ValueError`.
 
     Args:
-        target: the output columns of a table, or the output array of a `.npz` file.
+        target: a table's output columns, the array or `.npy` file of outputs, or CIFAR's labels.
         ignore: columns of a table to leave out, such as names or identifiers.
         classes: whether the target holds class labels. By default its values decide.
+        grey: read CIFAR's images in grey, as 1,024 inputs.
     """
     try:
-        return _read(Path(path), _names(target), _names(ignore), classes)
+        return _read(Path(path), _names(target), _names(ignore), classes, grey)
     except UnicodeDecodeError as fault:
         raise ValueError(
-            f"{path}: not UTF-8 text; give a table saved as CSV UTF-8, a .npz file "
-            "or a folder of IDX files"
+            f"{path}: not UTF-8 text; give a table saved as CSV UTF-8, or unpacked "
+            "NumPy, IDX or CIFAR files"
         ) from fault
     except (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error) as fault:
         raise ValueError(f"{path}: {getattr(fault, 'strerror', None) or fault}") from fault

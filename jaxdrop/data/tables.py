@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxdrop.data.columns import choose_columns
 from jaxdrop.data.dataset import Dataset, check_size, make_dataset
 from jaxdrop.data.layouts import Layout, as_numbers, candidate_layouts, check_decimal_mark
 
-_TARGET_NAMES = "target", "label", "class", "y"
 _MISSING_LABELS = "", "na", "nan", "n/a", "#n/a", "null", "?"
 
 
@@ -49,35 +49,13 @@ def _read_cells(text: str, layout: Layout) -> tuple[pd.DataFrame, list[str]]:
     return frame[kept], [header[i] or str(i + 1) for i in kept]
 
 
-def _positions(names: list[str], wanted: list[str]) -> list[int]:
-    positions = []
-    for name in wanted:
-        found = [i for i, other in enumerate(names) if other == name] or [
-            i for i, other in enumerate(names) if other.casefold() == name.strip().casefold()
-        ]
-        if len(found) != 1:
-            shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
-            raise ValueError(f"{len(found) or 'no'} columns are named {name!r} among {shown}")
-        positions += found
-    return list(dict.fromkeys(positions))
-
-
-def _default_target(names: list[str]) -> int:
-    usual = [i for i, name in enumerate(names) if name.casefold() in _TARGET_NAMES]
-    if len(usual) > 1:
-        raise ValueError(f"choose the target among the columns {[names[i] for i in usual]}")
-    return usual[0] if usual else len(names) - 1
-
-
 def _parse(text: str, layout: Layout, targets: list[str], ignore: list[str]) -> _Table:
     """Read `text` under one layout, or say which cell is not a number."""
     frame, names = _read_cells(text, layout)
-    ignored = _positions(names, ignore)
-    cells = [frame.iloc[:, i] for i in range(len(names)) if i not in ignored]
-    names = [name for i, name in enumerate(names) if i not in ignored]
-    chosen = _positions(names, targets) or [_default_target(names)]
-    if len(chosen) >= len(names):
-        raise ValueError("no column is left for the inputs")
+    inputs, outputs = choose_columns(names, targets, ignore)
+    used = sorted(inputs + outputs)
+    cells, names = [frame.iloc[:, i] for i in used], [names[i] for i in used]
+    chosen = [used.index(i) for i in outputs]
     numbers = np.column_stack([as_numbers(column, layout.decimal) for column in cells])
     bad, y = ~np.isfinite(numbers), numbers[:, chosen]
     if len(chosen) == 1 and bad[:, chosen].any():

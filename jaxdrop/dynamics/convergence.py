@@ -18,7 +18,7 @@ from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.interface import AbstractProblem
 
-_STEPS_PER_REPORT = 25
+_GRADIENTS_PER_PIECE = 10_000
 # Times in units of the fastest mode's. By the first, a run whose weights have tripled and still
 # grow is taken to escape; by the second, its rate would be too slow to measure.
 _ESCAPE_TIME, _LONGEST_TIME = 1e8, 1e11
@@ -89,13 +89,13 @@ class Convergence(eqx.Module):
             self, run=run, records=records, lengths=lengths, latest=latest, spacing=spacing
         )
 
-    def advanced(self, steps: Array | None) -> "Convergence":
-        """This flow once it has finished, or after about `steps` more steps."""
+    def advanced(self, work: int | None) -> "Convergence":
+        """This flow once it has finished, or after about `work` more gradients."""
         arrays, static = eqx.partition(self, eqx.is_array)
 
         def going(arrays: Convergence) -> Bool[Array, ""]:
             flow = eqx.combine(arrays, static)
-            return ~flow.finished() & (steps is None or flow.run.steps < self.run.steps + steps)
+            return ~flow.finished() & (work is None or flow.run.work < self.run.work + work)
 
         def body(arrays: Convergence) -> Convergence:
             return eqx.filter(eqx.combine(arrays, static)._record_next(), eqx.is_array)
@@ -135,8 +135,8 @@ def converge(*args: Any) -> Trajectory:
     return begin(*args).advanced(None).trajectory()
 
 
-def _next_piece(flow: Convergence) -> tuple[Convergence, Bool[Array, ""]]:
-    flow = flow.advanced(jnp.int32(_STEPS_PER_REPORT))
+def next_piece(flow: Convergence) -> tuple[Convergence, Bool[Array, ""]]:
+    flow = flow.advanced(_GRADIENTS_PER_PIECE)
     return flow, flow.finished()
 
 
@@ -145,7 +145,7 @@ def converge_with_progress(progress: Callable[[str], None], *args: Any) -> Traje
     progress("gradient flow")
     flow, finished = call(begin, *args), False
     while not finished:
-        flow, done = call(_next_piece, flow)
+        flow, done = call(next_piece, flow)
         finished, time, norms, latest = jax.device_get(
             (done, flow.run.time, flow.records.gradient_norm, flow.latest)
         )

@@ -39,6 +39,8 @@ class Run(NamedTuple):
     controller_state: Any
     curvature: Float[Array, ""]
     noise: Float[Array, ""]
+    # About how many gradients the run has taken.
+    work: Float[Array, ""]
     steps: Int32[Array, ""]
     next_survey: Int32[Array, ""]
     stumbles: Int32[Array, ""]
@@ -100,7 +102,7 @@ class Integrator(eqx.Module):
             terms, time, step_size, time, step_size, None, solver.func, solver.error_order(terms)
         )
         solver_state, controller_state = jax.tree.map(jnp.asarray, (solver_state, controller_state))
-        counts = count, count, count
+        counts = time, count, count, count
         return Run(state, time, step_size, solver_state, controller_state, curvature, time, *counts)
 
     def _step(self, run: Run, end: Float[Array, ""]) -> Run:
@@ -143,6 +145,7 @@ class Integrator(eqx.Module):
             controller_state,
             curvature,
             noise,
+            run.work + 8 + 1.5 * jnp.sqrt(size * curvature),
             run.steps + 1,
             jnp.where(keep, next_survey, 0),
             jnp.where(keep, jnp.where(tiny, run.stumbles, 0), run.stumbles + 1),

@@ -28,7 +28,7 @@ def precise(function: Callable[..., Output]) -> Callable[..., Output]:
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["rest"])
 @dataclasses.dataclass(frozen=True)
-class _Split:
+class Split:
     """A pytree as its arrays and a static rest.
 
     `equinox.filter_jit` does the same, but adds 0.2 ms to a call, and a rate takes under 1 ms.
@@ -38,7 +38,7 @@ class _Split:
     rest: tuple[Any, tuple[Any, ...]]
 
     @classmethod
-    def of(cls, tree: Any) -> "_Split":
+    def of(cls, tree: Any) -> "Split":
         leaves, structure = jax.tree.flatten(tree)
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         others = tuple(
@@ -53,10 +53,10 @@ class _Split:
 
 
 @functools.cache
-def _compiled(kernel: Callable[..., Any]) -> Callable[[_Split], _Split]:
-    def run(inputs: _Split) -> _Split:
+def _compiled(kernel: Callable[..., Any]) -> Callable[[Split], Split]:
+    def run(inputs: Split) -> Split:
         args, kwargs = inputs.joined()
-        return _Split.of(precise(kernel)(*args, **kwargs))
+        return Split.of(precise(kernel)(*args, **kwargs))
 
     run.__name__ = kernel.__name__
     return jax.jit(run)
@@ -72,7 +72,7 @@ def raise_on_failure(result: Any) -> None:
 
 def call(kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any) -> Output:
     """Run `kernel` under `jit`. Arrays are traced; every other argument is static."""
-    result = _compiled(kernel)(_Split.of((args, kwargs))).joined()
+    result = _compiled(kernel)(Split.of((args, kwargs))).joined()
     if throw:
         raise_on_failure(result)
     return result

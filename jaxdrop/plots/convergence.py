@@ -3,15 +3,13 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxdrop.plots.axes import given_or_new
 from jaxdrop.rates.verification import Verification
 
 
 def plot_convergence(verification: Verification, ax: Axes | None = None) -> Axes:
     """Draw the flow of a `verify` result on `ax`, or on a new pyplot figure."""
-    if ax is None:
-        from matplotlib import pyplot  # picks a backend, which a caller with axes may not want
-
-        ax = pyplot.subplots(layout="constrained")[1]
+    ax = given_or_new(ax)
     times, norms = np.asarray(verification.run.times), np.asarray(verification.run.gradient_norms)
     ax.semilogy(times, norms, color="0.15", linewidth=2, label="gradient flow")
     # Both slopes are drawn through the end of the run, where they hold.

@@ -59,7 +59,7 @@ class Verification(Result):
         return self.rate.detail() if self.run.ok else self.run.detail()
 
 
-def _compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: Any) -> Verification:
+def compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: Any) -> Verification:
     difference = jnp.abs(simulated.value - rate.value) / rate.value
     errors = jax.tree.leaves((rate.sampling_error, simulated.sampling_error))
     allowed = jnp.asarray(tolerance, difference.dtype) + sum(errors) / rate.value
@@ -118,4 +118,4 @@ def verify(
         its_run = limit(witness, nan_if_failed(rate.status, run.weights))
     report("rate by simulation")
     simulated = call(rate_at_limit, key, witness, its_run, throw=False)
-    return call(_compare, run, rate, simulated, tolerance, throw=throw)
+    return call(compare, run, rate, simulated, tolerance, throw=throw)

@@ -85,3 +85,18 @@ def reduce(
     output_basis, target, outgoing = _compress(flipped.T, w.w2)
     coordinates = ReducedCoordinates(target, penalty, gain**2, output_basis, input_basis)
     return coordinates, Columns(outgoing, incoming)
+
+
+def without_idle_axes(target: Float[Array, "e h"], w: Weights) -> tuple[Array, Weights]:
+    """A smaller target and weights with the same rate, at a minimizer under dropout.
+
+    There the weights have no part along the inputs, or outputs, that the target does not use.
+    Those are all alike, so one stands for them all.
+    """
+    if target.shape[0] > target.shape[1] + 1:
+        flipped, (w1, w2) = without_idle_axes(target.T, Weights(w.w2.T, w.w1.T))
+        return flipped.T, Weights(w2.T, w1.T)
+    if target.shape[1] <= target.shape[0] + 1:
+        return target, w
+    basis = jnp.pad(jnp.linalg.qr(target.T)[0], ((0, 0), (0, 1)))
+    return target @ basis, Weights(w.w1 @ basis, w.w2)

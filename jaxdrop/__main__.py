@@ -1,0 +1,6 @@
+"""`python -m jaxdrop`."""
+
+from jaxdrop.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""A sweep on disk: `results.csv`, and `sweep.json` with what produced it."""
+
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxdrop.rates.runs import Run
+from jaxdrop.sweeps.grid import Grid
+
+FORMAT_VERSION = 1
+RESULTS, RECORD = "results.csv", "sweep.json"
+FIGURES = {"width": "rate_against_width.png", "keep_prob": "rate_against_keep_prob.png"}
+Row = dict[str, Any]
+_PARSERS: dict[str, Any] = (
+    dict.fromkeys(("width", "seed", "descent_steps"), int)
+    | dict.fromkeys(("filter", "start", "status", "part"), str)
+    | dict.fromkeys(("keep_prob", "std", "explicit", "eigenvalue", "simulated"), float)
+    | dict.fromkeys(("simulated_error", "difference", "window_fit", "descent"), float)
+    | dict.fromkeys(("rescale", "agrees"), lambda text: str(text).lower() == "true")
+)
+
+
+def _fingerprint(target: np.ndarray) -> dict[str, Any]:
+    """Numbers, not a hash: another machine whitens the same data to other last digits."""
+    probe = np.cos(np.arange(target.size) ** 2.0 % 1009)
+    return {
+        "shape": list(target.shape),
+        "dtype": str(target.dtype),
+        "singular_values": np.linalg.svd(target, compute_uv=False).tolist(),
+        "probe": float(probe @ target.ravel()),
+    }
+
+
+def _same_target(stored: dict[str, Any], given: dict[str, Any]) -> bool:
+    if any(stored[name] != given[name] for name in ("shape", "dtype")):
+        return False
+    old, new = (np.append(each["singular_values"], each["probe"]) for each in (stored, given))
+    return bool(np.abs(old - new).max() <= np.finfo(given["dtype"]).eps ** 0.5 * new[0])
+
+
+def describe(grid: Grid, target: np.ndarray, data: str | None) -> dict[str, Any]:
+    """The contents of `sweep.json`."""
+    versions = {name: importlib.metadata.version(name) for name in ("jaxdrop", "jax", "diffrax")}
+    environment = versions | {
+        "python": platform.python_version(),
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.device_count(),
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "settings": dataclasses.asdict(grid),
+        "data": data,
+        "target": _fingerprint(target),
+        "environments": [environment],
+    }
+
+
+def as_table(rows: list[Row], columns: list[str], record: dict[str, Any]) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=columns).sort_values(list(Run._fields), ignore_index=True)
+    if "part" in table:
+        table["part"] = table["part"].fillna("none").astype(str)
+    table.attrs.update(record.items())
+    return table
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+        version, _, _ = (record[name] for name in ("format_version", "settings", "target"))
+    except (ValueError, KeyError, TypeError) as fault:
+        raise ValueError(f"{folder / RECORD} is not the record of a jaxdrop sweep") from fault
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} has format version {version}, and this jaxdrop reads {FORMAT_VERSION}; "
+            "upgrade it"
+        )
+    return record
+
+
+def load_sweep(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """The rows that a sweep has finished. `.attrs` has its settings, versions and devices."""
+    record, path = _read_record(Path(folder)), Path(folder) / RESULTS
+    try:
+        table = pd.read_csv(path, dtype=str)
+        if missing := [name for name in (*Run._fields, "status") if name not in table]:
+            raise ValueError(f"it has no column {missing[0]!r}")
+        # Python reads back the very floats that it wrote; pandas' own parser may not.
+        for name in table.columns.intersection(list(_PARSERS)):
+            table[name] = table[name].map(_PARSERS[name])
+    except ValueError as fault:
+        raise ValueError(f"{path} is not as the sweep wrote it: {fault}") from fault
+    table.attrs.update(record.items())
+    return table
+
+
+def _replace(path: Path, text: str) -> None:
+    """A kill leaves the old file or the new one, never a part."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    with temporary.open("w", encoding="utf-8", newline="") as stream:
+        stream.write(text)
+        stream.flush()
+        os.fsync(stream.fileno())
+    temporary.replace(path)
+
+
+def save(folder: Path, table: pd.DataFrame) -> None:
+    _replace(folder / RESULTS, table.to_csv(index=False))
+
+
+def _finished_rows(folder: Path, grid: Grid) -> list[Row]:
+    if not (folder / RESULTS).exists():
+        return []
+    table = load_sweep(folder)
+    runs = [Run(*row) for row in table[list(Run._fields)].itertuples(index=False)]
+    if list(table) != grid.columns() or len(set(runs) & set(grid.runs())) != len(runs):
+        raise ValueError(
+            f"{folder / RESULTS} has rows or columns that this sweep did not write; "
+            "move it away to start again"
+        )
+    return [{str(name): value for name, value in row.items()} for row in table.to_dict("records")]
+
+
+def open_folder(folder: Path, grid: Grid, record: dict[str, Any]) -> tuple[list[Row], Any]:
+    """Claim the folder, or check that it holds this sweep. Returns its rows and its record."""
+    if not (folder / RECORD).exists():
+        if taken := [name for name in (RESULTS, *FIGURES.values()) if (folder / name).exists()]:
+            raise ValueError(f"{folder} has a {taken[0]} that is no sweep's; choose another folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        _replace(folder / RECORD, json.dumps(record, indent=2))
+        return [], record
+    stored, settings = _read_record(folder), record["settings"]
+    differences = [
+        f"its {name}: {stored['settings'].get(name)}"
+        for name in settings
+        if stored["settings"].get(name) != settings[name]
+    ]
+    differences += [] if _same_target(stored["target"], record["target"]) else ["other data"]
+    if differences:
+        raise ValueError(
+            f"{folder} holds a different sweep ({'; '.join(differences)}); choose another folder"
+        )
+    rows, (environment,) = _finished_rows(folder, grid), record["environments"]
+    if len(rows) < len(grid.runs()) and environment not in stored["environments"]:
+        stored["environments"].append(environment)
+        _replace(folder / RECORD, json.dumps(stored, indent=2))
+    return rows, stored

@@ -1,0 +1,128 @@
+"""The sweep itself."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxdrop.numerics.checks import as_count
+from jaxdrop.numerics.status import Status
+from jaxdrop.rates.runs import FilterName, Run, Start
+from jaxdrop.rates.verification import DEFAULT_TOLERANCE
+from jaxdrop.sweeps import folder
+from jaxdrop.sweeps.fleet import Fleet, from_first_process
+from jaxdrop.sweeps.grid import DescentProtocol, Grid, Measure
+from jaxdrop.sweeps.jobs import measure
+
+# A CPU gains nothing from a batch, whose lanes all take as many stages as the stiffest.
+_ACCELERATOR_LANES = 64
+# The table is saved after every row, unless that would take over this share of the time.
+_SAVING_SHARE = 0.05
+
+
+def run_grid(
+    target: Any,
+    grid: Grid,
+    *,
+    out: Path | None,
+    lanes: int | None,
+    progress: Callable[[str], None] | None,
+    data: str | None = None,
+) -> pd.DataFrame:
+    runs = grid.runs()
+    target = runs[0].problem(target).target
+    if Measure.SIMULATED in grid.rates and target.dtype != np.float64:
+        raise ValueError(f"the simulated rate needs float64: {Status.NEEDS_FLOAT64.message}")
+    if lanes is None:
+        share = -(-len(runs) // (len(grid.widths) * jax.device_count()))
+        lanes = 1 if jax.default_backend() == "cpu" else min(share, _ACCELERATOR_LANES)
+    fleet = Fleet(as_count("lanes", lanes))
+    rows: list[folder.Row] = []
+    record = folder.describe(grid, np.asarray(target), data)
+    if out is not None:
+        rows, record = from_first_process(lambda: folder.open_folder(out, grid, record))
+    done = {Run(*(row[name] for name in Run._fields)) for row in rows}
+    saved, due, report = len(rows), 0.0, progress or (lambda text: None)
+
+    def save() -> None:
+        nonlocal saved, due
+        if out is not None and jax.process_index() == 0 and saved < len(rows):
+            start = time.monotonic()
+            folder.save(out, folder.as_table(rows, grid.columns(), record))
+            saved, due = len(rows), start + (time.monotonic() - start) / _SAVING_SHARE
+
+    try:
+        left = (run for run in runs if run not in done)
+        for width, same_shape in itertools.groupby(left, lambda run: run.width):
+            report(f"{len(rows):,} of {len(runs):,} runs; compiling for width {width}")
+            for row in fleet.complete(measure(target, run, grid) for run in same_shape):
+                rows.append(row)
+                if time.monotonic() >= due:
+                    save()
+                report(f"{len(rows):,} of {len(runs):,} runs")
+            save()
+    finally:
+        save()
+    return folder.as_table(rows, grid.columns(), record)
+
+
+def sweep(
+    target: Any,
+    *,
+    widths: Any,
+    keep_probs: Any,
+    seeds: Any = 8,
+    filters: Any = FilterName.DROPOUT,
+    rescale: bool = True,
+    starts: Any = Start.GAUSSIAN,
+    stds: Any = None,
+    rates: Any = (Measure.EIGENVALUE, Measure.SIMULATED),
+    tolerance: float = DEFAULT_TOLERANCE,
+    descent: DescentProtocol | None = None,
+    out: str | os.PathLike[str] | None = None,
+    lanes: int | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> pd.DataFrame:
+    """Train the shallow problem at every combination of settings. Each run is a row of the table.
+
+    Each axis takes one value or several. A failed run is a row with its status. It uses all of
+    JAX's devices, and after `jax.distributed.initialize` every process must make the same call.
+
+    Args:
+        target: usually `whiten(x, y).target`.
+        seeds: how many, counting from 0, or the seeds themselves.
+        filters: "dropout" or "dropconnect".
+        starts: "gaussian", or "near" a random balanced minimizer.
+        stds: the start's spread: by default 0.1, or 0.001 if near.
+        rates: among "eigenvalue", "simulated" and "descent".
+        tolerance: the relative difference up to which the first two agree.
+        descent: other settings for the third.
+        out: a folder in which rows are saved as they finish, and from which the sweep resumes.
+        lanes: how many runs each device batches: by default 1 on a CPU, and up to 64 elsewhere.
+        progress: called with a line of text as the work goes on, such as `print`.
+
+    >>> table = jd.sweep(problem.target, widths=4, keep_probs=[0.5, 0.7], seeds=2)
+    >>> len(table), bool(table.agrees.all())
+    (4, True)
+    """
+    grid = Grid.checked(
+        widths=widths,
+        keep_probs=keep_probs,
+        seeds=seeds,
+        filters=filters,
+        rescale=rescale,
+        starts=starts,
+        stds=stds,
+        rates=rates,
+        tolerance=tolerance,
+        descent=descent,
+    )
+    return run_grid(
+        target, grid, out=None if out is None else Path(out), lanes=lanes, progress=progress
+    )

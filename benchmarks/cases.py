@@ -20,7 +20,7 @@ class Job:
     """Two ways to one answer, which must differ by no more than `accuracy`.
 
     `claim` says something more that was measured, and whether it is as it should be.
-    `baseline_share` is the part of the job that the baseline does, where the whole would take hours.
+    `baseline_share` is the part of the job that the baseline does, if all would take hours.
     """
 
     ours: Callable[[], Any]

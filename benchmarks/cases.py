@@ -1,13 +1,19 @@
 """What a case is: a job done by jaxdrop and by a baseline, in one dtype, to the same accuracy."""
 
 import dataclasses
+import timeit
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
 KEEP_PROB = 0.7
+
+
+def best_seconds(function: Callable[[], Any]) -> float:
+    return min(timeit.repeat(lambda: jax.block_until_ready(function()), number=1, repeat=4))
 
 
 def relative_gap(ours: Any, theirs: Any) -> float:

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import timeit
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +10,7 @@ import numpy as np
 
 import jaxdrop as jd
 from benchmarks import network_baselines as baselines
-from benchmarks.cases import KEEP_PROB, Case, Job
+from benchmarks.cases import KEEP_PROB, Case, Job, best_seconds
 from jaxdrop.data import load
 
 _WAYS = {
@@ -60,10 +58,6 @@ def _on_batch(name: str, keep_prob: float, size: int, given: Trained) -> tuple[j
     return problem, jax.device_put(given.weights[name, keep_prob])
 
 
-def _seconds(function: Callable[[], Any]) -> float:
-    return min(timeit.repeat(lambda: jax.block_until_ready(function()), number=1, repeat=4))
-
-
 def equal_error(name: str, keep_prob: float, batch_size: int, given: Trained) -> Job:
     """The baseline draws as many masks as it needs for the standard error of our default call."""
     problem, w = _on_batch(name, keep_prob, batch_size, given)
@@ -78,7 +72,7 @@ def equal_error(name: str, keep_prob: float, batch_size: int, given: Trained) ->
         for way, vectorised in itertools.product(_WAYS[name], (True, False))
     ]
     pilot = 8192 if name == "dropout" else 256
-    fastest = min(ways, key=lambda way: _seconds(lambda: way(samples=pilot)))
+    fastest = min(ways, key=lambda way: best_seconds(lambda: way(samples=pilot)))
     samples = int(np.var(np.asarray(fastest(samples=8 * pilot))) / variance)
     return Job(
         lambda: jd.estimate_risk(keys[0], problem, w).value,
@@ -135,7 +129,7 @@ def deep_risk(data: tuple[np.ndarray, np.ndarray]) -> Job:
     problem = jd.DeepLinear(x, y, jd.DropConnect(keep_prob=KEEP_PROB))
     w = tuple(jnp.asarray(np.random.default_rng(1).normal(size=(32, 256, 256)) / 20))
     moments = jax.device_put((x.T @ x / len(x), x.T @ y / len(x), np.sum(y**2) / len(x)))
-    times = {depth: _seconds(lambda d=depth: jd.risk(problem, w[:d])) for depth in (4, 16, 32)}
+    times = {depth: best_seconds(lambda d=depth: jd.risk(problem, w[:d])) for depth in (4, 16, 32)}
     each = {depth: 1e3 * seconds / depth for depth, seconds in times.items()}
     text = ", ".join(f"{time:.2f} at depth {depth}" for depth, time in each.items())
     return Job(

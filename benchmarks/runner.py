@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks import networks, shallow, sweep
+from benchmarks import diagnostics, networks, shallow, sweep
 from benchmarks.cases import Case
 
 jax.config.update("jax_enable_x64", True)
 
-CASES = shallow.CASES | networks.CASES | sweep.CASES
+CASES = shallow.CASES | networks.CASES | sweep.CASES | diagnostics.CASES
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3
 # A side that takes this long runs once, compilation included.

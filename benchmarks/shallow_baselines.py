@@ -117,7 +117,7 @@ def lsoda_flow(w0: Pair, target: Array, penalty: float, t1: float) -> Pair:
 
 
 @jax.jit
-def descent_protocol(w0: Pair, target: Array, keep_prob: float) -> Pair:
+def descent_protocol(w0: Pair, target: Array, keep_prob: float) -> tuple[Pair, Array]:
     """The thesis's experiment: steps of 0.01 on J, to a gradient of 1e-5 or for 500,000 steps."""
     gradient = jax.grad(lambda w: risk((keep_prob * w[0], w[1]), target, 1 / keep_prob - 1))
 
@@ -127,4 +127,4 @@ def descent_protocol(w0: Pair, target: Array, keep_prob: float) -> Pair:
         squares = jnp.vdot(first, first) + jnp.vdot(second, second)
         return (w1 - 0.01 * first, w2 - 0.01 * second), squares, count + 1
 
-    return jax.lax.while_loop(lambda c: (c[1] >= 1e-10) & (c[2] < 500_000), step, (w0, 1.0, 0))[0]
+    return jax.lax.while_loop(lambda c: (c[1] >= 1e-10) & (c[2] < 500_000), step, (w0, 1.0, 0))[::2]

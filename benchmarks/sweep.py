@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxdrop as jd
 from benchmarks import shallow_baselines as baselines
-from benchmarks.cases import Case, Job
+from benchmarks.cases import Case, Job, relative_gap
 from benchmarks.shallow import whitened
 from jaxdrop.rates.runs import DEFAULT_STD, Run
 
@@ -51,11 +51,11 @@ def sweep(start: str, sampled_keep_probs: list[float], given: tuple[str, np.ndar
         return [baselines.descent_protocol(w0, target, run.keep_prob) for w0, run in pairs]
 
     def gap(table: Any, ends: list[Any]) -> float:
-        """The protocol gives no exact rate to compare. It must near the minimum, and ours agree."""
-        excess = [
-            jd.risk(p, w) / jd.minimum_risk(p) - 1 for p, w in zip(problems, ends, strict=True)
-        ]
-        return float(table["difference"].max()) if max(excess) < 0.01 else np.inf
+        """The protocol gives no exact rate, so each side is checked by a witness of its own."""
+        end, steps = ends[0]
+        descended = jd.gradient_descent(problems[0], starts[0], step_size=0.01, steps=int(steps))
+        differences = table["difference"].to_numpy()
+        return float(np.max([*differences, relative_gap(descended.weights, end)]))
 
     total = len(WIDTHS) * len(KEEP_PROBS) * SEEDS
     claim = f"the baseline is scaled up from {len(sample)} of the {total} runs", True

@@ -90,3 +90,14 @@ def within_errors(estimate, exact, errors=4.5):
     return np.all(
         np.abs(flat(estimate.value) - flat(exact)) <= errors * flat(estimate.standard_error) + 1e-12
     )
+
+
+class Planted(jd.AbstractProblem):
+    """A quadratic with these eigenvalues, in a basis that is not the axes."""
+
+    values: jax.Array
+
+    def risk(self, w):
+        mirror = jnp.cos(jnp.arange(len(w), dtype=w.dtype))
+        turned = w - 1 - 2 * mirror * (mirror @ (w - 1)) / (mirror @ mirror)
+        return self.values @ turned**2 / 2

@@ -5,9 +5,14 @@ import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text()
+]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/networks.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

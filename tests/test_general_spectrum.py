@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer
 
 import jaxdrop as jd
-from tests.networks import hessian_of, layers, normal
+from tests.networks import Planted, hessian_of, layers, normal
 from tests.oracles import KEY, flat, planted, shallow, small
 
 
@@ -18,17 +18,6 @@ class Formula(jd.AbstractProblem):
 
     def risk(self, w):
         return self.formula(w)
-
-
-class Planted(jd.AbstractProblem):
-    """A quadratic with these eigenvalues, in a basis that is not the axes."""
-
-    values: jax.Array
-
-    def risk(self, w):
-        mirror = jnp.cos(jnp.arange(len(w), dtype=w.dtype))
-        turned = w - 1 - 2 * mirror * (mirror @ (w - 1)) / (mirror @ mirror)
-        return self.values @ turned**2 / 2
 
 
 def status_of(problem, w):

@@ -1,5 +1,6 @@
 """Plots draw the numbers that they are given, on the axes that they are given."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +8,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
-from jaxdrop import plots
+from jaxdrop import diagnostics, plots
+from jaxdrop.approximation import DropoutModel
 from jaxdrop.rates.runs import Run
 from tests.oracles import KEY, small
 
@@ -45,3 +47,26 @@ def test_a_sweep_has_medians_bands_and_the_explicit_term(ax):
     ]
     with pytest.raises(ValueError, match="no rates"):
         plots.plot_rate_against_width(table.drop(columns="eigenvalue"), ax)
+
+
+def test_realisations(ax):
+    model = DropoutModel(jnp.multiply, 3.0, jd.DropConnect(keep_prob=0.5))
+    assert plots.plot_realisations(KEY, model, [1.0, 2.0], band=0.1, ax=ax) is ax
+    assert {tuple(line.get_ydata()) for line in ax.lines} == {(0, 0), (6, 12), (3, 6)}
+
+
+def test_diagnostics():
+    trace_ax, noise_ax, curve_ax = Figure().subplots(3)
+    trace = diagnostics.spectrum_trace(
+        lambda w: w @ w, jnp.ones(2), step_size=0.1, steps=2, count=1
+    )
+    plots.plot_spectrum_trace(trace, trace_ax)
+    assert_allclose([line.get_ydata()[0] for line in trace_ax.lines], [2, 20])
+    noise = diagnostics.example_noise(jnp.dot, jnp.ones(1), np.array([[1.0], [5.0]]))
+    assert_allclose(
+        [line.get_ydata() for line in plots.plot_gradient_noise(noise, noise_ax).lines], [[9], [4]]
+    )
+    curve = diagnostics.feature_curve(lambda z: 2 * z, [0.0, 1.0], 0, times=[0.0, 1.0])
+    assert_allclose(
+        plots.plot_feature_curves([curve], curve_ax).lines[0].get_xydata(), [[0, 2], [2, 2]]
+    )

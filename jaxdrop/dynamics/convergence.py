@@ -69,10 +69,10 @@ class Convergence(eqx.Module):
     def finished(self) -> Bool[Array, ""]:
         return self._converged() | self._stalled() | (self._stopped() != int(Status.OK))
 
-    def _record_next(self) -> "Convergence":
-        size, time = len(self.records.time), self.run.time
+    def _record_next(self, work: int | None) -> "Convergence":
+        size, time = len(self.records.time), self.records.time[self.latest]
         until = jnp.where(self.finished(), -1, time + self.spacing)  # idle under vmap
-        run = self.integrator.advance(self.run, until, exactly=False)
+        run = self.integrator.advance(self.run, until, exactly=False, work=work)
         full = self.latest == size - 1
         kept = self.records, self.lengths
         kept = jax.lax.cond(
@@ -84,21 +84,25 @@ class Convergence(eqx.Module):
         )
         new = record, trees.norm(run.state)
         records, lengths = jax.tree.map(lambda leaf, new: leaf.at[latest].set(new), kept, new)
-        spacing = jnp.where(full, 2 * time / size, self.spacing)
-        return dataclasses.replace(
-            self, run=run, records=records, lengths=lengths, latest=latest, spacing=spacing
-        )
+        recorded = records, lengths, latest, jnp.where(full, 2 * time / size, self.spacing)
+        if work is not None:  # a piece may end between two records, and must not add one
+            cut = (run.time <= until) & (self.integrator.status(run) == int(Status.OK))
+            recorded = trees.where(
+                cut, (self.records, self.lengths, self.latest, self.spacing), recorded
+            )
+        names = "records", "lengths", "latest", "spacing"
+        return dataclasses.replace(self, run=run, **dict(zip(names, recorded, strict=True)))
 
     def advanced(self, work: int | None) -> "Convergence":
-        """This flow once it has finished, or after about `work` more gradients."""
+        """This flow once it has finished, or has taken about `work` gradients."""
         arrays, static = eqx.partition(self, eqx.is_array)
 
         def going(arrays: Convergence) -> Bool[Array, ""]:
             flow = eqx.combine(arrays, static)
-            return ~flow.finished() & (work is None or flow.run.work < self.run.work + work)
+            return ~flow.finished() & (work is None or flow.run.work < work)
 
         def body(arrays: Convergence) -> Convergence:
-            return eqx.filter(eqx.combine(arrays, static)._record_next(), eqx.is_array)
+            return eqx.filter(eqx.combine(arrays, static)._record_next(work), eqx.is_array)
 
         return eqx.combine(jax.lax.while_loop(going, body, arrays), static)
 
@@ -136,6 +140,8 @@ def converge(*args: Any) -> Trajectory:
 
 
 def next_piece(flow: Convergence) -> tuple[Convergence, Bool[Array, ""]]:
+    # Counted afresh, since float32 would stop counting in a long run.
+    flow = dataclasses.replace(flow, run=flow.run._replace(work=0 * flow.run.work))
     flow = flow.advanced(_GRADIENTS_PER_PIECE)
     return flow, flow.finished()
 

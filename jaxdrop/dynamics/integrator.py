@@ -161,13 +161,15 @@ class Integrator(eqx.Module):
             (run.steps >= self.max_steps, Status.MAX_STEPS),
         )
 
-    def advance(self, run: Run, until: Float[Array, ""], *, exactly: bool) -> Run:
-        """Step to the time `until`, or else to the first step that ends after it."""
+    def advance(
+        self, run: Run, until: Float[Array, ""], *, exactly: bool, work: int | None = None
+    ) -> Run:
+        """Step to the time `until`, or else just past it; but no further once `work` is reached."""
         end = until if exactly else jnp.full_like(until, jnp.inf)
 
         def short(run: Run) -> Bool[Array, ""]:
             before = run.time < until if exactly else run.time <= until
-            return before & (self.status(run) == int(Status.OK))
+            return before & (self.status(run) == int(Status.OK)) & (work is None or run.work < work)
 
         def step(run: Run) -> Run:
             # Under vmap a finished lane steps on, and all would wait for its many stages.

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int32, UInt32
 
-from jaxdrop.filters.interface import AbstractSited, Moments
+from jaxdrop.filters.interface import AbstractSited, Masks, Moments
 from jaxdrop.filters.sites import Group, Layout, as_groups
 from jaxdrop.numerics.checks import as_count, as_floats, as_scalar, is_concrete
 
@@ -17,6 +17,18 @@ def probability(keep_prob: Any, dtype: DTypeLike) -> Float[Array, "..."]:
     """A traced keep probability cannot raise; NaN carries the fault to the status."""
     keep_prob = jnp.asarray(keep_prob, dtype)
     return jnp.where((keep_prob > 0) & (keep_prob <= 1), keep_prob, jnp.nan)
+
+
+def as_keep_probs(keep_prob: Any) -> Float[Array, "..."]:
+    """One keep probability, or a vector of them."""
+    keep_prob = as_floats("keep_prob", keep_prob)
+    if keep_prob.ndim > 1:
+        raise ValueError(f"keep_prob must be a scalar or a vector, not {keep_prob.shape}")
+    for value in (
+        (np.min(given := np.asarray(keep_prob)), np.max(given)) if is_concrete(keep_prob) else ()
+    ):
+        as_scalar("keep_prob", value, 0, 1, "(]")
+    return keep_prob
 
 
 class AbstractCoins(AbstractSited):
@@ -30,7 +42,20 @@ class AbstractCoins(AbstractSited):
         # On 31 bits, so that a threshold for keep_prob = 1 exists.
         kept = (words >> 1) < (keep_prob * 2.0**31).astype(jnp.uint32)
         factor = self.mean_and_spread(layout)[0] / keep_prob
-        return jnp.where(kept, factor, 0 * factor)  # a NaN must survive
+        return self._on_units(jnp.where(kept, factor, 0 * factor))  # a NaN must survive
+
+    def _on_units(self, coins: Float[Array, " words"]) -> Float[Array, " n"]:
+        return coins
+
+    def keep_probs(self, layout: Layout) -> Float[Array, " words"]:
+        keep_prob = probability(self.keep_prob, layout.dtype)
+        return jnp.tile(keep_prob, self.word_count(layout) // keep_prob.size)
+
+    def from_coins(self, values: Float[Array, " words"], layout: Layout) -> Masks:
+        return self.placed(self._on_units, values, layout)
+
+    def mean_masks(self, layout: Layout) -> Masks:
+        return Masks({}, {}) if self.rescale else self.from_coins(self.keep_probs(layout), layout)
 
     def mean_and_spread(self, layout: Layout) -> tuple[Array, Array]:
         keep_prob = probability(self.keep_prob, layout.dtype)
@@ -42,9 +67,8 @@ class AbstractCoins(AbstractSited):
     def outcome(
         self, index: Int32[Array, ""], layout: Layout
     ) -> tuple[UInt32[Array, " words"], Float[Array, ""]]:
-        count, keep_prob = self.word_count(layout), probability(self.keep_prob, layout.dtype)
-        keep_prob = jnp.tile(keep_prob, count // keep_prob.size)
-        kept = (index >> jnp.arange(count, dtype=jnp.int32)) & 1 == 1
+        keep_prob = self.keep_probs(layout)
+        kept = (index >> jnp.arange(len(keep_prob), dtype=jnp.int32)) & 1 == 1
         words = jnp.where(kept, np.uint32(0), np.uint32(2**32 - 1))
         return words, jnp.prod(jnp.where(kept, keep_prob, 1 - keep_prob))
 
@@ -126,12 +150,7 @@ class DropBlock(AbstractCoins):
     def __init__(
         self, *, keep_prob: Any, size: Any = 1, rescale: bool = True, sites: Any = None
     ) -> None:
-        keep_prob = as_floats("keep_prob", keep_prob)
-        if keep_prob.ndim > 1:
-            raise ValueError(f"keep_prob must be a scalar or a vector, not {keep_prob.shape}")
-        for value in np.unique(keep_prob) if is_concrete(keep_prob) else ():
-            as_scalar("keep_prob", value, 0, 1, "(]")
-        self.keep_prob, self.size = keep_prob, as_count("size", size)
+        self.keep_prob, self.size = as_keep_probs(keep_prob), as_count("size", size)
         self.rescale, self.sites = bool(rescale), as_groups(sites)
 
     def words_for(self, size: int) -> int:
@@ -144,8 +163,8 @@ class DropBlock(AbstractCoins):
             )
         return blocks
 
-    def factors(self, words: UInt32[Array, " words"], layout: Layout) -> Float[Array, " n"]:
-        return jnp.repeat(super().factors(words, layout), self.size)
+    def _on_units(self, coins: Float[Array, " words"]) -> Float[Array, " n"]:
+        return jnp.repeat(coins, self.size)
 
     def moments(self, layout: Layout) -> list[Moments]:
         def of(group: Group, blocks: int) -> Moments:

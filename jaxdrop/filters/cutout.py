@@ -70,6 +70,16 @@ class Cutout(AbstractFilter):
             inside &= (pixels >= first) & (pixels < first + self.size)
         return Masks({}, {name: (~inside).astype(layout.dtype)})
 
+    def mean_masks(self, layout: Layout) -> Masks:
+        name, shape, axes = self._image(layout)
+        cut = np.ones(shape)
+        for axis in axes:
+            pixels, length = np.indices(shape)[axis] + self.size // 2, shape[axis]
+            cut *= (
+                np.minimum(pixels, length - 1) - np.maximum(pixels - self.size + 1, 0) + 1
+            ) / length
+        return Masks({}, {name: jnp.asarray(1 - cut, layout.dtype)})
+
     def outcome_count(self, layout: Layout) -> int:
         return math.prod(self._image(layout)[1])
 

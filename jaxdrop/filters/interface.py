@@ -1,6 +1,7 @@
 """What a problem asks of a filter."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -108,6 +109,18 @@ class AbstractFilter(eqx.Module):
         """The moments of each independent group."""
         raise ValueError(f"{type(self).__name__} has no exact risk here; use a Network")
 
+    def mean_masks(self, layout: Layout) -> Masks:
+        """The mean of a draw."""
+        raise ValueError(f"the mean mask of this {type(self).__name__} is unknown; give it mean=")
+
+    def keep_probs(self, layout: Layout) -> Float[Array, " words"]:
+        """For a filter that tosses a coin for each word, the chance that each keeps."""
+        raise ValueError(f"{type(self).__name__} is not made of independent coins, as Dropout is")
+
+    def from_coins(self, values: Float[Array, " words"], layout: Layout) -> Masks:
+        """The masks with these values in place of the coins' outcomes."""
+        raise NotImplementedError
+
 
 def as_filter(filter: Any) -> AbstractFilter:
     if not isinstance(filter, AbstractFilter):
@@ -145,13 +158,20 @@ class AbstractSited(AbstractFilter):
     def word_count(self, layout: Layout) -> int:
         return sum(self.groups(layout).values())
 
-    def masks(self, words: UInt32[Array, " words"], layout: Layout) -> Masks:
+    def placed(self, factors: Callable[[Array], Array], values: Array, layout: Layout) -> Masks:
+        """Each group's `factors` of its share of `values`, on its sites."""
         masks, start = Masks({}, {}), 0
         for group, count in self.groups(layout).items():
-            factors = self.factors(words[start : (start := start + count)], layout)
+            own = factors(values[start : (start := start + count)])
             for site in group:
-                masks = masks.times(Masks({site.leaf: factors.reshape(layout.mask_shape(site))}))
+                masks = masks.times(Masks({site.leaf: own.reshape(layout.mask_shape(site))}))
         return masks
+
+    def masks(self, words: UInt32[Array, " words"], layout: Layout) -> Masks:
+        return self.placed(lambda own: self.factors(own, layout), words, layout)
+
+    def mean_masks(self, layout: Layout) -> Masks:
+        return Masks({}, {})
 
     def moments(self, layout: Layout) -> list[Moments]:
         return [Moments(group, *self.mean_and_spread(layout)) for group in self.groups(layout)]

@@ -1,6 +1,8 @@
 """Several independent filters at once."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -29,12 +31,27 @@ class Mixture(AbstractFilter):
     def word_count(self, layout: Layout) -> int:
         return sum(part.word_count(layout) for part in self.parts)
 
-    def masks(self, words: UInt32[Array, " words"], layout: Layout) -> Masks:
+    def _product(self, of: Callable[[Any, Array], Masks], values: Array, layout: Layout) -> Masks:
         masks, start = Masks({}, {}), 0
         for part in self.parts:
-            own = words[start : (start := start + part.word_count(layout))]
-            masks = masks.times(part.masks(own, layout))
+            masks = masks.times(
+                of(part, values[start : (start := start + part.word_count(layout))])
+            )
         return masks
+
+    def masks(self, words: UInt32[Array, " words"], layout: Layout) -> Masks:
+        return self._product(lambda part, own: part.masks(own, layout), words, layout)
+
+    def from_coins(self, values: Float[Array, " words"], layout: Layout) -> Masks:
+        return self._product(lambda part, own: part.from_coins(own, layout), values, layout)
+
+    def mean_masks(self, layout: Layout) -> Masks:
+        means = (part.mean_masks(layout) for part in self.parts)
+        return functools.reduce(Masks.times, means, Masks({}, {}))
+
+    def keep_probs(self, layout: Layout) -> Float[Array, " words"]:
+        each = (part.keep_probs(layout) for part in self.parts)
+        return jnp.concatenate([jnp.zeros(0, layout.dtype), *each])
 
     def outcome_count(self, layout: Layout) -> int:
         return math.prod(part.outcome_count(layout) for part in self.parts)

@@ -39,7 +39,7 @@ def total(values: Any, fresh: Bool[Array, " size"]) -> Any:
 
 
 def sum_over(function: Item, count: int, most: int, data: Any = None) -> Array:
-    """The sum of a scalar `function(index, row of data)`. Its derivatives are chunked too."""
+    """The sum of a small `function(index, row of data)`. Its derivatives are chunked too."""
     chunks, size = split(count, most)
 
     def partial_sum(chunk: Array | int) -> Array:
@@ -48,16 +48,23 @@ def sum_over(function: Item, count: int, most: int, data: Any = None) -> Array:
     if chunks == 1:
         return partial_sum(0)
     indices = jnp.arange(chunks, dtype=jnp.int32)
-    return jnp.sum(jax.lax.map(jax.checkpoint(partial_sum, prevent_cse=False), indices))
+    return jnp.sum(jax.lax.map(jax.checkpoint(partial_sum, prevent_cse=False), indices), axis=0)
 
 
-def map_over(function: Callable[[Array], Array], rows: Array, most: int) -> Array:
+def map_over(function: Callable[[Array], Any], rows: Array, most: int) -> Any:
     """`vmap(function)(rows)`."""
     count = len(rows)
     chunks, size = split(count, most)
-    stacked = jax.lax.map(
-        lambda chunk: evaluate(lambda _, row: function(row), count, size, chunk, rows)[0],
-        jnp.arange(chunks, dtype=jnp.int32),
-    )
-    whole = stacked[:-1].reshape(-1, *stacked.shape[2:])
-    return jnp.concatenate([whole, stacked[-1, chunks * size - count :]])
+
+    def of(chunk: Array | int) -> Any:
+        return evaluate(lambda _, row: function(row), count, size, chunk, rows)[0]
+
+    def joined(stacked: Array) -> Array:
+        whole = stacked.reshape(-1, *stacked.shape[2:])
+        if not (overlap := chunks * size - count):
+            return whole
+        return jnp.concatenate([whole[:-size], stacked[-1, overlap:]])
+
+    if chunks == 1:
+        return of(0)
+    return jax.tree.map(joined, jax.lax.map(of, jnp.arange(chunks, dtype=jnp.int32)))

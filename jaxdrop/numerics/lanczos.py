@@ -51,21 +51,19 @@ def ritz_pairs(
     size: int,
     max_cycles: int,
     rank: Callable[[Array], Array] | None = None,
-    orthogonal_to: Float[Array, " n"] | None = None,
+    orthogonal_to: Float[Array, "locked n"] | None = None,
 ) -> RitzPairs:
     """Iterate from `first` while `unsettled(values, residuals)`, or for `max_cycles` restarts.
 
     Each time the basis of `size` vectors is full, half are kept: the largest, or those for which
-    `rank(values)` is least. A vector `orthogonal_to` is projected out on both sides of the
-    operator, at no cost: it rides along as the last row of the basis.
+    `rank(values)` is least. The rows `orthogonal_to`, orthonormal or zero, are projected out on
+    both sides of the operator: they ride along at the end of the basis.
     """
-    kept, locked = size // 2, jnp.zeros_like(first)
-    if orthogonal_to is not None:
-        locked = orthogonal_to / jnp.linalg.norm(orthogonal_to)
-        first = first - (locked @ first) * locked
+    kept, locked = size // 2, first[None][:0] if orthogonal_to is None else orthogonal_to
+    first = first - (locked @ first) @ locked
 
     def as_basis(rows: Float[Array, "k n"]) -> Float[Array, "rows n"]:
-        return jnp.concatenate([jnp.pad(rows, ((0, size + 1 - len(rows)), (0, 0))), locked[None]])
+        return jnp.concatenate([jnp.pad(rows, ((0, size + 1 - len(rows)), (0, 0))), locked])
 
     def extend(column: Array, krylov: _Krylov) -> _Krylov:
         basis = krylov.basis
@@ -134,6 +132,7 @@ def top_eigenpair(
     restarts, on NaN, or once the value is plainly under `ignore_below`.
     """
     first, unravel = ravel_pytree(start)
+    locked = None if orthogonal_to is None else ravel_pytree(orthogonal_to)[0][None]
 
     def unsettled(values: Array, residuals: Array) -> Array:
         large = residuals[0] > tolerance * jnp.abs(values[0])
@@ -148,6 +147,6 @@ def top_eigenpair(
         unsettled=unsettled,
         size=size,
         max_cycles=max_cycles,
-        orthogonal_to=None if orthogonal_to is None else ravel_pytree(orthogonal_to)[0],
+        orthogonal_to=None if locked is None else locked / jnp.linalg.norm(locked),
     )
     return RitzPair(values[0], unravel(vectors[0]), residuals[0])

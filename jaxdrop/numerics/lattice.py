@@ -7,7 +7,7 @@ the variance that single coordinates cause. Random words are drawn once a lattic
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,3 +68,12 @@ def standard_normal(words: UInt32[Array, "*shape"], dtype: np.dtype) -> Array:
     upper = words >= np.uint32(2**31)
     tail = (jnp.where(upper, ~words, words).astype(dtype) + 0.5) * 2.0**-32
     return jnp.where(upper, -1, 1).astype(dtype) * jax.scipy.special.ndtri(tail)
+
+
+def binomial_share(key: PRNGKeyArray, trials: Any, chance: Array, shape: tuple[int, ...]) -> Array:
+    """The mean of `trials` coins, at a cost that does not grow with their number; 0 of none."""
+    if isinstance(trials, int) and trials == 1:
+        return jax.random.bernoulli(key, chance, shape).astype(chance.dtype)
+    trials = jnp.broadcast_to(jnp.asarray(trials, chance.dtype), shape)
+    heads = jax.random.binomial(key, trials, jnp.broadcast_to(chance, shape), dtype=chance.dtype)
+    return heads / jnp.maximum(trials, 1)

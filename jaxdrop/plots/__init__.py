@@ -1,12 +1,18 @@
 """Plots that take and return Matplotlib axes."""
 
+from jaxdrop.plots.approximation import plot_realisations
 from jaxdrop.plots.convergence import plot_convergence
+from jaxdrop.plots.diagnostics import plot_feature_curves, plot_gradient_noise, plot_spectrum_trace
 from jaxdrop.plots.spectrum import plot_spectrum
 from jaxdrop.plots.sweeps import plot_rate_against_keep_prob, plot_rate_against_width
 
 __all__ = [
     "plot_convergence",
+    "plot_feature_curves",
+    "plot_gradient_noise",
     "plot_rate_against_keep_prob",
     "plot_rate_against_width",
+    "plot_realisations",
     "plot_spectrum",
+    "plot_spectrum_trace",
 ]

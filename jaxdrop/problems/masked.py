@@ -22,7 +22,7 @@ from jaxdrop.problems.footprint import measure
 MAX_EVALUATIONS = 2**28
 
 
-def _scalar(name: str, value: Any) -> Float[Array, ""]:
+def as_loss(name: str, value: Any) -> Float[Array, ""]:
     if not eqx.is_inexact_array(value) or value.shape != ():
         found = jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", value)
         raise ValueError(f"the {name} must return one floating-point scalar, not {found}")
@@ -66,7 +66,7 @@ class MaskedLoss:
         arguments = () if self.network.data is None else (example,)
         keywords = {"key": loss_key} if self.network.takes_key else {}
         w = models.with_fresh_keys(w, own_key)
-        return _scalar("loss", self.network.loss(w, *arguments, **keywords))
+        return as_loss("loss", self.network.loss(w, *arguments, **keywords))
 
     def masks(self, words: UInt32[Array, " words"], w: Any, example: Any) -> Masks:
         return self.filter.masks(
@@ -84,8 +84,12 @@ class MaskedLoss:
         count = self.batch_size or self.examples
         return chunks.sum_over(loss, count, self.footprint.examples, data) / count
 
+    def unmasked(self, w: Any, index: Array) -> Float[Array, ""]:
+        """The loss of one example, without masks."""
+        return self._loss(w, jax.tree.map(lambda leaf: leaf[index], self.network.data), _any_key())
+
     def _penalty(self, w: Any) -> Array | int:
-        return 0 if self.network.penalty is None else _scalar("penalty", self.network.penalty(w))
+        return 0 if self.network.penalty is None else as_loss("penalty", self.network.penalty(w))
 
     def enumerated(self, w: Any) -> Float[Array, ""]:
         """The exact risk."""

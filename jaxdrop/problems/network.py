@@ -12,9 +12,10 @@ from jaxtyping import Array, Float
 from jaxdrop.filters.interface import AbstractFilter, as_filter
 from jaxdrop.filters.mixture import Mixture
 from jaxdrop.filters.sites import Architecture
+from jaxdrop.numerics import models
 from jaxdrop.numerics.checks import as_callable, finite
 from jaxdrop.problems.interface import AbstractProblem
-from jaxdrop.problems.masked import MaskedLoss
+from jaxdrop.problems.masked import MaskedLoss, as_loss
 
 
 def as_examples(data: Any) -> Any:
@@ -85,3 +86,15 @@ class Network(AbstractProblem):
 
     def network(self, w: Any) -> "Network":
         return self
+
+
+class Unmasked(AbstractProblem):
+    """A plain function of the weights, as a problem."""
+
+    loss: Any
+
+    def __init__(self, loss: Any) -> None:
+        self.loss = as_callable("loss", loss)
+
+    def risk(self, w: Any) -> Float[Array, ""]:
+        return as_loss("loss", self.loss(models.copy(w)))

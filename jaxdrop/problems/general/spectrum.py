@@ -31,6 +31,13 @@ class Analysis(NamedTuple):
     normal_part: Callable[[Array], Array]
 
 
+def check_dense_size(size: int, advice: str) -> None:
+    if size > DENSE_AT_MOST:
+        raise ValueError(
+            f"a dense Hessian of {size:,} weights is over the limit of {DENSE_AT_MOST:,}; {advice}"
+        )
+
+
 def _orthonormal_rows(symmetries: Any, state: Any, like: Array) -> Float[Array, "known n"]:
     if symmetries is None:
         return jnp.zeros((0, len(like)), like.dtype)
@@ -112,11 +119,8 @@ def analyse(
 ) -> Analysis:
     size = sum(leaf.size for leaf in jax.tree.leaves(state))
     matrix_free = size > DENSE_BY_DEFAULT if matrix_free is None else matrix_free
-    if size > DENSE_AT_MOST and not matrix_free:
-        raise ValueError(
-            f"a dense Hessian of {size:,} weights is over the limit of {DENSE_AT_MOST:,}; "
-            "use matrix_free=True"
-        )
+    if not matrix_free:
+        check_dense_size(size, "use matrix_free=True")
     at, expand = stationary(coordinates, state)
     known = _orthonormal_rows(symmetries, state, at.point)
     if matrix_free:

@@ -71,14 +71,8 @@ class DeepLinear(AbstractProblem):
         self.compressed = call(_compress, self.x, self.y)
 
     def check(self, w: Any) -> tuple[Any, ...]:
-        if not isinstance(w, tuple | list) or not w:
-            raise ValueError(f"weights must be a tuple of layers, not {type(w).__name__}")
-        checked, inputs = [], self.x.shape[1]
-        for index, layer in enumerate(w):
-            outputs = self.y.shape[1] if index == len(w) - 1 else None
-            checked.append(layers.as_layer(f"layer {index}", layer, inputs, outputs))
-            inputs = len(layers.parts(checked[-1])[0])
-        return models.as_parameters(tuple(checked), like=self.compressed)
+        checked = layers.as_layers(w, self.x.shape[1], self.y.shape[1])
+        return models.as_parameters(checked, like=self.compressed)
 
     def risk(self, w: Any) -> Float[Array, ""]:
         w, inputs = tuple(w), self.x.shape[1]

@@ -29,13 +29,13 @@ def matrix_name(index: int, layer: Any) -> str:
     return f"{index}.0" if isinstance(layer, tuple) else str(index)
 
 
-def as_layer(name: str, layer: Any, inputs: int, outputs: int | None = None) -> Any:
+def as_layer(name: str, layer: Any, inputs: int | None, outputs: int | None = None) -> Any:
     """A matrix `(out, in)`, or a pair of one and its bias."""
     paired = (
         isinstance(layer, tuple | list) and len(layer) == 2 and jnp.ndim(jnp.asarray(layer[0])) == 2
     )
     matrix = as_floats(name, layer[0] if paired else layer, ndim=2)
-    if matrix.shape != (outputs or len(matrix), inputs):
+    if matrix.shape != (outputs or len(matrix), inputs or matrix.shape[1]):
         raise ValueError(
             f"{name} must have shape (out, in) = ({outputs or 'any'}, {inputs}), not {matrix.shape}"
         )
@@ -45,6 +45,19 @@ def as_layer(name: str, layer: Any, inputs: int, outputs: int | None = None) -> 
     if bias.shape != matrix.shape[:1]:
         raise ValueError(f"the bias of {name} must have shape {matrix.shape[:1]}, not {bias.shape}")
     return matrix, bias
+
+
+def as_layers(w: Any, inputs: int | None = None, outputs: int | None = None) -> tuple[Any, ...]:
+    """Layers that feed one another, first layer first."""
+    if not isinstance(w, tuple | list) or not w:
+        raise ValueError(f"weights must be a tuple of layers, not {type(w).__name__}")
+    checked = []
+    for index, layer in enumerate(w):
+        checked.append(
+            as_layer(f"layer {index}", layer, inputs, outputs if index == len(w) - 1 else None)
+        )
+        inputs = len(parts(checked[-1])[0])
+    return tuple(checked)
 
 
 def apply_layer(layer: Any, inputs: Float[Array, " units"]) -> Float[Array, " outputs"]:

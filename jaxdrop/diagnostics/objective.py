@@ -1,0 +1,36 @@
+"""A plain loss or a problem, as a function of one flat vector."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.interface import AbstractProblem, checked
+from jaxdrop.problems.network import Unmasked
+
+
+def as_objective(loss: Any, weights: Any) -> tuple[AbstractProblem, Any]:
+    problem = loss if isinstance(loss, AbstractProblem) else Unmasked(loss)
+    return problem, checked(problem, weights)
+
+
+class Flat(NamedTuple):
+    """The loss, a point, and the maps from a vector to the parameters and to the whole weights."""
+
+    loss: Callable[[Array], Array]
+    point: Float[Array, " n"]
+    unravel: Callable[[Array], Any]
+    expand: Callable[[Array], Any]
+
+
+def flatten(problem: AbstractProblem, w: Any) -> Flat:
+    coordinates, state = plain_coordinates(problem, w)
+    point, unravel = ravel_pytree(state)
+
+    def expand(vector: Array) -> Any:
+        return coordinates.expand(unravel(vector))
+
+    return Flat(jax.jit(lambda vector: problem.risk(expand(vector))), point, unravel, expand)

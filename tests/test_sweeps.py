@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -173,6 +174,14 @@ def test_files_that_are_not_the_sweeps_are_left_alone(tmp_path, name, edit, mess
 def test_bad_grids(changes, message):
     with pytest.raises(ValueError, match=message):
         jd.sweep(TARGET, **GRID | changes)
+
+
+def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):
+    shutil.copytree(Path(__file__).parent / "sweep_format_1", tmp_path, dirs_exist_ok=True)
+    stored, rates = load_sweep(tmp_path), ["eigenvalue", "simulated", "descent"]
+    assert stored.status.tolist() == ["not_a_minimizer", "ok"] * 2
+    again = jd.sweep(TARGET, **GRID | {"seeds": 1}, stds=[0, 0.1], rates=rates, out=tmp_path)
+    pd.testing.assert_frame_equal(again, stored, check_exact=True)
 
 
 def assert_same_table(found, expected):

@@ -190,3 +190,17 @@ def test_bad_options(options, message):
         jd.dropout_sgd(KEY, LINEAR, START, steps=3, **options)
     with pytest.raises(ValueError, match="low <= high"):
         jd.Box(1, -1)
+
+
+def test_no_kernel_holds_a_callback():
+    problem, w = deep()
+
+    def everything(key, problem, w):
+        return (
+            jd.dropout_sgd(key, problem, w, step_size=0.1, steps=9, constraint=CONSTRAINTS[2]),
+            jd.gradient_flow(problem, w, constraint=CONSTRAINTS[1]),
+            jd.estimate_gradient(key, problem, w, precision=0.1),
+            jd.general_spectrum(jd.sampled(key, problem), w, matrix_free=True),
+        )
+
+    assert "callback" not in jax.jit(everything).lower(KEY, problem, w).as_text()

@@ -141,7 +141,7 @@ def _noise(
         )
     values, vectors = jnp.linalg.eigh(matrix, UPLO="L", symmetrize_input=False)
     rounding = trees.epsilon(point) * (
-        order**0.5 * 4 * values[-1] + trees.epsilon(point) * 100 * mean @ mean
+        (8 + order**0.5 / 4) * values[-1] + trees.epsilon(point) * 100 * mean @ mean
     )
     real = values > rounding
     components = along @ vectors

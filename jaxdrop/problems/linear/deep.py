@@ -78,8 +78,11 @@ class DeepLinear(AbstractProblem):
         w, inputs = tuple(w), self.x.shape[1]
         masks = layers.moments_by_layer(self.filter, Layout(w, None, _architecture(w)))
         columns = self.compressed.astype(trees.dtype_of(w))
-        x, ones, y = columns[:, :inputs], columns[:, inputs], columns[:, inputs + 1 :]
-        return layers.squared_error(w, masks, x, ones, y) + _decay(self.weight_decay, w)
+        # In a triangular factor, the rows below the inputs' hold only what no weights can fit.
+        rows = inputs + 1 if len(columns) < len(self.x) else len(columns)
+        x, ones, y = columns[:rows, :inputs], columns[:rows, inputs], columns[:rows, inputs + 1 :]
+        error = layers.squared_error(w, masks, x, ones, y) + jnp.sum(columns[rows:] ** 2)
+        return error + _decay(self.weight_decay, w)
 
     def network(self, w: Any) -> Network:
         return Network(

@@ -17,8 +17,6 @@ import numpy as np
 from benchmarks import diagnostics, networks, shallow, sweep
 from benchmarks.cases import Case
 
-jax.config.update("jax_enable_x64", True)
-
 CASES = shallow.CASES | networks.CASES | sweep.CASES | diagnostics.CASES
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3

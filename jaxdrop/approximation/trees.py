@@ -1,5 +1,6 @@
 """Dropout trees: each layer averages many masked copies of what lies below it."""
 
+import functools
 import math
 from typing import Any
 
@@ -128,38 +129,37 @@ class DropoutTree(AbstractRandomModel):
         levels = jnp.split(kept / keep_prob, np.cumsum(sizes))
         return masks + [level.reshape(each) for level, each in zip(levels, shapes, strict=False)]
 
-    def under(self, masks: list[Array], x: Any) -> Array:
-        """The output for a draw of `masks`."""
-        network, masks = self.network, list(masks)
-        if self.first_layer:
-            first, x = self.first_layer, network.as_input(x)
-            products = jax.vmap(lambda own: first.product(network.matrices[0], own, x))(
-                masks.pop(0)
-            )
-            signals = jax.vmap(lambda product: network.activate(0, product))(products)
-        else:
+    def _upwards(self, products: Array | None, masks: list[Array], x: Any) -> Array:
+        """From the first layer's `products` at the leaves, or else from the plain lower levels."""
+        network = self.network
+        if products is None:
             signals = network(x, self._levels.start)[None]
+        else:
+            signals = jax.vmap(functools.partial(network.activate, 0))(products)
         for index, mask in zip(self._levels, masks, strict=True):
             vertices, children = mask.shape[:2]
             below = jnp.broadcast_to(signals, (vertices * children, signals.shape[1]))
             below = below.reshape(vertices, children, -1)
             products = jnp.einsum("vcoi,vci->vo", network.matrices[index][None, None] * mask, below)
-            signals = jax.vmap(lambda z, index=index: network.activate(index, z))(
-                products / children
-            )
+            signals = jax.vmap(functools.partial(network.activate, index))(products / children)
         return signals[0]
+
+    def under(self, masks: list[Array], x: Any) -> Array:
+        """The output for a draw of `masks`."""
+        if (first := self.first_layer) is None:
+            return self._upwards(None, masks, x)
+        matrix, x = self.network.matrices[0], self.network.as_input(x)
+        return self._upwards(
+            jax.vmap(lambda own: first.product(matrix, own, x))(masks[0]), masks[1:], x
+        )
 
     def __call__(self, key: PRNGKeyArray, x: Any) -> Array:
         return self.under(self.masks(key), x)
 
     def replaced(self, x: Any) -> Array:
-        if self.first_layer is None:
-            return self.network(x)  # every mask over its mean is one
-        product = self.first_layer.replaced(self.network.matrices[0], self.network.as_input(x))
-        signal = self.network.activate(0, product)
-        for index in self._levels:
-            signal = self.network.layer(index, signal)
-        return signal
+        matrix, first = self.network.matrices[0], self.first_layer
+        products = None if first is None else first.replaced(matrix, self.network.as_input(x))[None]
+        return self._upwards(products, [jnp.ones((1,) * 4, matrix.dtype) for _ in self._levels], x)
 
     def target(self, x: Any) -> Array:
         return self.network(x)

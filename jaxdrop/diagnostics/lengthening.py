@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, as_scalar, finite, is_concrete
+from jaxdrop.numerics.roots import bisect
 
 
 def mean_gaussian_norm(dimension: Any) -> Float[Array, ""]:
@@ -67,13 +68,10 @@ def lengthening(
         spread = jnp.asarray(multiplicities, s.dtype) * jnp.log1p(-2 * shrink) / 2
         return jnp.sum(2 * s * shrink * squares / (1 - 2 * shrink) - spread) - jnp.log(-s)
 
-    def halve(_: Array, ends: Array) -> Array:
-        middle = jnp.mean(ends)
-        falling = jax.grad(logarithm)(-jnp.exp(middle)) > 0
-        return jnp.where(falling, ends.at[0].set(middle), ends.at[1].set(middle))
-
-    ends = jax.lax.fori_loop(0, 30, halve, jnp.array([-8, 30], unit.dtype))
-    saddle = jax.lax.stop_gradient(-jnp.exp(ends[0]))
+    log_saddle = bisect(
+        jax.grad(lambda x: logarithm(-jnp.exp(x))), *jnp.array([-8, 30], unit.dtype)
+    )
+    saddle = jax.lax.stop_gradient(-jnp.exp(log_saddle))
     spacing, complex_type = 1 / 32, np.promote_types(unit.dtype, np.complex64)
     radii = -saddle * jnp.exp(jnp.arange(-36, 14, spacing, dtype=unit.dtype))
     steps = radii.astype(complex_type) * complex(0.309017, 0.951057)  # at 72 degrees

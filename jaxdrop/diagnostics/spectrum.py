@@ -17,6 +17,7 @@ from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.leading import leading_eigenpairs
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.rates.eigenvalue import as_rayleigh_quotient
 
 
 class TopEigenvalues(Result):
@@ -64,20 +65,12 @@ class Search(eqx.Module):
 
 
 def _top_eigenvalues(problem: AbstractProblem, w: Any, search: Search) -> TopEigenvalues:
-    flat, fixed = flatten(problem, w), flatten(constant(problem), constant(w))
-    found, vectors = search.at(fixed, fixed.point, search.no_vectors(fixed.point))
-
-    @jax.custom_jvp
-    def unchanged(values: Array, quotients: Array) -> Array:
-        return values
-
-    unchanged.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
-    # An eigenvalue's derivative is its Rayleigh quotient's. Without one, XLA drops this.
-    quotients = jax.lax.map(
-        lambda v: v @ jax.jvp(jax.grad(flat.loss), (flat.point,), (v,))[1], vectors
-    )
+    flat = flatten(constant(problem), constant(w))
+    found, vectors = search.at(flat, flat.point, search.no_vectors(flat.point))
+    pairs = zip(found.values, vectors, strict=True)
+    values = [as_rayleigh_quotient(value, problem, w, flat.unravel(row)) for value, row in pairs]
     vectors = jax.vmap(flat.unravel)(nan_if_failed(found.status, vectors))
-    return dataclasses.replace(found, values=unchanged(found.values, quotients), vectors=vectors)
+    return dataclasses.replace(found, values=jnp.stack(values), vectors=vectors)
 
 
 def top_eigenvalues(

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxdrop.numerics.roots import bisect
+
 
 def fit_decay(
     times: Float[Array, " n"], values: Float[Array, " n"], used: Bool[Array, " n"]
@@ -37,14 +39,9 @@ def fit_decay_to_floor(
         floor = jnp.mean(values) - amplitude * (jnp.mean(shape) + 1)
         return jnp.sum((deviations - amplitude * centred) ** 2), (amplitude, floor)
 
-    def halve(_: Array, ends: Array) -> Array:
-        middle = jnp.mean(ends)
-        falling = jax.grad(solved, has_aux=True)(middle)[0] < 0
-        return jnp.where(falling, ends.at[0].set(middle), ends.at[1].set(middle))
-
     first = jnp.min(times, where=times > 0, initial=jnp.inf)
     grid = jnp.linspace(jnp.log(1e-2 / jnp.max(times)), jnp.log(8 / first), 64)
     best = jnp.argmin(jax.lax.map(solved, grid)[0])
-    ends = jax.lax.fori_loop(0, 52, halve, jnp.stack([grid[best - 1], grid[best + 1]]))
+    log_rate = bisect(jax.grad(lambda x: solved(x)[0]), grid[best - 1], grid[best + 1])
     inside = (best > 0) & (best < len(grid) - 1)
-    return jnp.where(inside, jnp.exp(ends[0]), jnp.nan), *solved(ends[0])[1]
+    return jnp.where(inside, jnp.exp(log_rate), jnp.nan), *solved(log_rate)[1]

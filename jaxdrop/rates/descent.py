@@ -12,6 +12,7 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
+from jaxdrop.numerics.roots import bisect
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
@@ -59,14 +60,10 @@ def _best_nesterov_step(smallest: Array, largest: Array, momentum: Array) -> Arr
         slow, stiff = _shrinkage_per_step(step * jnp.stack([smallest, largest]), momentum, True)
         return slow - stiff
 
-    def bisect(function: Any, _: Array) -> Array:
-        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (ends[0] + ends[1]) / 2
-            return trees.where(function(middle) < 0, (middle, ends[1]), (ends[0], middle))
+    def solve(function: Any, _: Array) -> Array:
+        return bisect(function, 1 / largest, 2 / largest)
 
-        return jax.lax.fori_loop(0, 60, halve, (1 / largest, 2 / largest))[0]
-
-    return jax.lax.custom_root(imbalance, 1 / largest, bisect, lambda g, y: y / g(jnp.ones_like(y)))
+    return jax.lax.custom_root(imbalance, 1 / largest, solve, lambda g, y: y / g(jnp.ones_like(y)))
 
 
 def _descent_rate(

@@ -132,7 +132,8 @@ class Tree(AbstractProblem):
     def analyse(self, w: Any, symmetries: Any = None, **options: Any) -> Analysis:
         """At a minimizer the Hessian is `2 nu J'J`, with `J = dP/dW`; `2 nu J J'` is smaller."""
         leaves = len(self.paths)
-        if leaves > _DENSE_LEAVES or "count" in options:
+        asked_for_general = "matrix_free" in options
+        if leaves > _DENSE_LEAVES or asked_for_general:
             return super().analyse(w, symmetries, **options)
         at, expand = stationary(*plain_coordinates(self, w))
         slopes = jax.vmap(jax.grad(jnp.prod))(at.point[self.paths])

@@ -90,8 +90,10 @@ class Convergence(eqx.Module):
             recorded = trees.where(
                 cut, (self.records, self.lengths, self.latest, self.spacing), recorded
             )
-        names = "records", "lengths", "latest", "spacing"
-        return dataclasses.replace(self, run=run, **dict(zip(names, recorded, strict=True)))
+        records, lengths, latest, spacing = recorded
+        return dataclasses.replace(
+            self, run=run, records=records, lengths=lengths, latest=latest, spacing=spacing
+        )
 
     def advanced(self, work: int | None) -> "Convergence":
         """This flow once it has finished, or has taken about `work` gradients."""

@@ -55,7 +55,7 @@ def test_batches_under_vmap_give_the_same_rates():
 
 
 def test_the_descent_protocol_is_a_plain_loop_and_a_fit():
-    protocol = DescentProtocol(step_size=0.2, max_steps=5000)
+    protocol = DescentProtocol(step_size=0.02, max_steps=5000)
     row = jd.sweep(
         TARGET, widths=4, keep_probs=0.5, seeds=1, rescale=False, rates="descent", descent=protocol
     ).iloc[0]
@@ -65,11 +65,11 @@ def test_the_descent_protocol_is_a_plain_loop_and_a_fit():
     while not norms or norms[-1] >= 1e-5:
         gradient = jax.device_get(plain_gradient(problem, w))
         norms.append(np.sqrt(sum(np.sum(g**2) for g in gradient)))
-        w = jax.tree.map(lambda a, b: np.asarray(a) - 0.2 * b, w, gradient)
+        w = jax.tree.map(lambda a, b: np.asarray(a) - 0.02 * b, w, gradient)
     steps = np.arange(len(norms))
     tail = steps >= 0.9 * steps[-1]
     assert row.descent_steps == steps[-1] > 1000
-    assert_allclose(row.descent, -np.polyfit(0.2 * steps[tail], np.log(norms)[tail], 1)[0], 1e-5)
+    assert_allclose(row.descent, -np.polyfit(0.02 * steps[tail], np.log(norms)[tail], 1)[0], 1e-5)
 
 
 def test_a_failed_run_is_a_row():

@@ -18,7 +18,7 @@ from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.problems.interface import AbstractProblem
 
-_GRADIENTS_PER_PIECE = 10_000
+_GRADIENTS_PER_REPORT = 1000
 # Times in units of the fastest mode's. By the first, a run whose weights have tripled and still
 # grow is taken to escape; by the second, its rate would be too slow to measure.
 _ESCAPE_TIME, _LONGEST_TIME = 1e8, 1e11
@@ -141,10 +141,10 @@ def converge(*args: Any) -> Trajectory:
     return begin(*args).advanced(None).trajectory()
 
 
-def next_piece(flow: Convergence) -> tuple[Convergence, Bool[Array, ""]]:
+def next_piece(flow: Convergence, gradients: int) -> tuple[Convergence, Bool[Array, ""]]:
     # Counted afresh, since float32 would stop counting in a long run.
     flow = dataclasses.replace(flow, run=flow.run._replace(work=0 * flow.run.work))
-    flow = flow.advanced(_GRADIENTS_PER_PIECE)
+    flow = flow.advanced(gradients)
     return flow, flow.finished()
 
 
@@ -153,7 +153,7 @@ def converge_with_progress(progress: Callable[[str], None], *args: Any) -> Traje
     progress("gradient flow")
     flow, finished = call(begin, *args), False
     while not finished:
-        flow, done = call(next_piece, flow)
+        flow, done = call(next_piece, flow, _GRADIENTS_PER_REPORT)
         finished, time, norms, latest = jax.device_get(
             (done, flow.run.time, flow.records.gradient_norm, flow.latest)
         )

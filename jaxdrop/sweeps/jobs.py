@@ -24,6 +24,7 @@ from jaxdrop.rates.verification import compare
 from jaxdrop.sweeps.fleet import Job, Request
 from jaxdrop.sweeps.grid import DescentProtocol, Grid, Measure
 
+_GRADIENTS_PER_SLICE = 10_000
 _DESCENT_SLICES, _RECORDS_PER_SLICE = 50, 1000
 
 
@@ -54,7 +55,7 @@ def _rates(
 def _flow(problem: ShallowLinear, w0: Any, key: Array, grid: Grid, measures: list[str]) -> Job:
     flow, finished = (yield Request(begin, (problem, w0, Settings(), DEFAULT_RECORDS, None))), False
     while not finished:
-        flow, finished = yield Request(next_piece, (flow,))
+        flow, finished = yield Request(next_piece, (flow, _GRADIENTS_PER_SLICE))
     dropout = bool(problem.filter.keep_prob < 1)
     arguments = flow, jax.random.key_data(key), np.asarray(grid.tolerance), dropout, *measures
     # The simulation is as stiff as the flow was.

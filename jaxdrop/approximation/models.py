@@ -11,7 +11,6 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxdrop.filters.interface import AbstractFilter, Masks, as_filter
 from jaxdrop.numerics import chunks, models
 from jaxdrop.numerics.checks import as_callable, finite
-from jaxdrop.numerics.lattice import draw_lattice, fast_key
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.network import Network
 
@@ -81,9 +80,7 @@ class DropoutModel(AbstractRandomModel):
         return self.predict(*masks.apply(self.weights, x))
 
     def __call__(self, key: PRNGKeyArray, x: Any) -> Array:
-        masked = self.fitted(x)
-        words = draw_lattice(fast_key(key), masked.words, 1).point(0)
-        return self.under(masked.masks(words, self.weights, x), x)
+        return self.under(self.fitted(x).draw(key), x)
 
     def replaced(self, x: Any) -> Array:
         return self.under(self.filter.mean_masks(self.fitted(x).layout), x)

@@ -15,7 +15,7 @@ from jaxdrop.filters.layers import infer_architecture
 from jaxdrop.filters.sites import Layout
 from jaxdrop.numerics import chunks, models, tracing
 from jaxdrop.numerics.derivatives import without_derivative
-from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION, Lattice, draw_lattice
+from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION, Lattice, draw_lattice, fast_key
 from jaxdrop.problems.footprint import measure
 
 # The most evaluations of the loss, masks times examples, that an enumeration may take.
@@ -72,6 +72,10 @@ class MaskedLoss:
         return self.filter.masks(
             words, dataclasses.replace(self.layout, weights=w, example=example)
         )
+
+    def draw(self, key: PRNGKeyArray) -> Masks:
+        """One draw of the filter, for the weights and the example that this was fitted to."""
+        return self.filter.masks(draw_lattice(fast_key(key), self.words, 1).point(0), self.layout)
 
     def _over_examples(
         self, w: Any, words: Callable[[Array], Array], key: PRNGKeyArray, data: Any

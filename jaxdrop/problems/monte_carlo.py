@@ -15,7 +15,7 @@ from jaxdrop.numerics.averages import Average, average
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.derivatives import constant
-from jaxdrop.numerics.lattice import draw_lattice, fast_key, lattice_sizes
+from jaxdrop.numerics.lattice import fast_key, lattice_sizes
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss
@@ -187,9 +187,7 @@ def estimate_hvp(
 
 
 def _sample_masks(key: PRNGKeyArray, problem: AbstractProblem, w: Any) -> Masks:
-    masked = MaskedLoss(problem.network(w), w)
-    words = draw_lattice(fast_key(key), masked.words, 1).point(0)
-    return Masks().times(masked.masks(words, w, masked.layout.example))
+    return Masks().times(MaskedLoss(problem.network(w), w).draw(key))
 
 
 def sample_masks(key: PRNGKeyArray, problem: AbstractProblem, w: Any) -> Masks:

@@ -227,8 +227,8 @@ def simulated_rate(
 ) -> SimulatedRate:
     """The asymptotic rate of the flow from `w0`, measured as one measures a Lyapunov exponent.
 
-    It runs the flow to its limit, then times the decay of small displacements from there. It
-    uses no Hessian and nothing of `sharp_rate`. It needs float64.
+    It runs the flow to its limit, then times the decay of small displacements from there. The
+    value comes from gradients alone, and nothing of `sharp_rate`. It needs float64.
 
     >>> print(f"{jd.simulated_rate(key, problem, w).value:.4f}")
     0.1211

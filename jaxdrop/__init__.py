@@ -158,6 +158,6 @@ def __getattr__(name: str) -> Any:
     """`sweep` and the subpackages load on first use, since pandas and Matplotlib are slow to."""
     if name == "sweep":
         return importlib.import_module("jaxdrop.sweeps").sweep
-    if name in ("approximation", "data", "diagnostics", "plots", "sweeps"):
+    if name in ("approximation", "clustering", "data", "diagnostics", "plots", "sweeps"):
         return importlib.import_module(f"jaxdrop.{name}")
     raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")

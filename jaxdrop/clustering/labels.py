@@ -1,0 +1,98 @@
+"""Labellings of states or nodes: making them, and comparing them whatever their numbering."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float, Int
+
+
+def as_labels(labels: Any, size: int | None = None) -> Int[np.ndarray, " size"]:
+    """`labels` as whole numbers from 0, one for each of `size` items."""
+    array = np.asarray(labels)
+    if array.ndim != 1 or not array.size or size not in (None, len(array)):
+        wanted = "a vector" if size is None else f"a vector of length {size}"
+        raise ValueError(f"labels must be {wanted}, but their shape is {array.shape}")
+    if array.dtype.kind not in "biu" or array.min() < 0 or array.max() >= max(len(array), 2**16):
+        raise ValueError("labels must be whole numbers that count the groups from 0")
+    return array.astype(np.intp)
+
+
+def renumbered(labels: Any) -> Int[np.ndarray, " size"]:
+    """The same groups, numbered from 0 in order of first appearance."""
+    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def one_hot(labels: Int[np.ndarray, " size"], groups: int) -> Float[np.ndarray, "size groups"]:
+    return (labels[:, None] == np.arange(groups)).astype(float)
+
+
+def k_means(
+    points: Float[np.ndarray, "size dimensions"], groups: int, seed: int, restarts: int = 10
+) -> Int[np.ndarray, " size"]:
+    """k-means++. With too few distinct points it finds fewer groups, which callers report."""
+    from sklearn.cluster import KMeans  # slow to import
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return renumbered(KMeans(groups, n_init=restarts, random_state=seed).fit_predict(points))
+
+
+def _paired(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.asarray(first), np.asarray(second)
+    if first.ndim != 1 or not first.size or first.shape != second.shape:
+        raise ValueError(
+            f"labellings must be vectors of one length, not {first.shape} and {second.shape}"
+        )
+    return renumbered(first), renumbered(second)
+
+
+def best_relabelling(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of a row and a column that share the most items in all."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    return linear_sum_assignment(overlaps, maximize=True)
+
+
+def misclassification(labels: Any, truth: Any) -> float:
+    """The share of wrong labels under the best relabelling.
+
+    >>> misclassification([1, 1, 0, 0], ["a", "a", "a", "b"])
+    0.25
+    """
+    pair = _paired(labels, truth)
+    overlaps = scipy.sparse.coo_array((np.ones(len(pair[0])), pair)).toarray()
+    return float(1 - overlaps[best_relabelling(overlaps)].sum() / len(pair[0]))
+
+
+def normalised_mutual_information(labels: Any, truth: Any) -> float:
+    """`MI / sqrt(H1 H2)`: 1 for the same groups, and 0 for independent ones.
+
+    >>> normalised_mutual_information([1, 1, 0, 0], [0, 0, 1, 1])
+    1.0
+    """
+    from sklearn.metrics import normalized_mutual_info_score  # slow to import
+
+    return float(normalized_mutual_info_score(*_paired(labels, truth), average_method="geometric"))
+
+
+def variation_of_information(partitions: Any) -> Float[np.ndarray, "count count"]:
+    """The distances `H1 + H2 - 2 MI` between all rows of `partitions`.
+
+    >>> variation_of_information([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 0, 1]])[0].round(3)
+    array([0.   , 0.   , 1.386])
+    """
+    from scipy.special import entr
+
+    rows = np.array([renumbered(as_labels(row)) for row in partitions])
+    (count, size), groups = rows.shape, int(rows.max()) + 1
+    members = np.concatenate([one_hot(row, groups) for row in rows], axis=1)
+    joint = np.array(
+        [
+            entr(own.T @ members / size).reshape(groups, count, groups).sum(axis=(0, 2))
+            for own in np.split(members, count, axis=1)
+        ]
+    )
+    return np.maximum(joint + joint.T - np.add.outer(joint.diagonal(), joint.diagonal()), 0)

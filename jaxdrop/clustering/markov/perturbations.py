@@ -1,0 +1,81 @@
+"""Chains that are nearly block chains: `(1 - strength) P + strength Delta`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdrop.clustering.markov.chain import BlockChain, as_stochastic, block_chain, check_dense
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.checks import as_choice, as_count, as_scalar
+from jaxdrop.numerics.lattice import fast_key
+
+
+def _zipf(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
+    """Zipf's law of exponent 3/2, by rejection from a Pareto law (Devroye, 1986, X.6.1)."""
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        key, drawn = state
+        key, own = jax.random.split(key)
+        first, second = jax.random.uniform(own, (2, *shape))
+        value = jnp.floor((1 - first) ** -2)
+        excess = jnp.expm1(jnp.log1p(1 / value) / 2)
+        accepted = second * value * excess / (2**0.5 - 1) <= (1 + excess) / 2**0.5
+        return key, jnp.where((drawn == 0) & accepted, value, drawn)
+
+    return jax.lax.while_loop(lambda s: (s[1] == 0).any(), attempt, (key, jnp.zeros(shape)))[1]
+
+
+_WEIGHTS: dict[str, Callable[[PRNGKeyArray, int], Array]] = {
+    "dirichlet": lambda key, n: jax.random.dirichlet(key, jnp.full(n, 1 / n), (n,)),
+    "uniform": lambda key, n: jax.random.exponential(key, (n, n)),
+    "exponential row": lambda key, n: jax.random.exponential(key, (1, n)),
+    "zipf": lambda key, n: _zipf(fast_key(key), (n, n)),
+    "zipf row": lambda key, n: _zipf(fast_key(key), (1, n)),
+    "sparse": lambda key, n: jnp.where(jax.random.bernoulli(key, 5 / n, (n, n)), 1, 0) + 0.1 / n,
+}
+
+
+def _sample(key: PRNGKeyArray, kind: str, states: int) -> Float[Array, "rows states"]:
+    weights = _WEIGHTS[kind](key, states)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def sample_perturbation(key: PRNGKeyArray, kind: str, *, states: int) -> Float[Array, "rows states"]:
+    """A random transition matrix `Delta`, or one row that serves every state.
+
+    | kind | rows, before they are normalised |
+    |---|---|
+    | `dirichlet` | Dirichlet(1/n), which the source calls uniform |
+    | `uniform` | Dirichlet(1) |
+    | `exponential row` | one row of Exp(1) |
+    | `zipf`, `zipf row` | Zipf(3/2) entries |
+    | `sparse` | Bernoulli(5/n) entries, plus 0.1/n |
+
+    >>> sample_perturbation(key, "zipf row", states=4).shape
+    (1, 4)
+    """
+    check_dense("a perturbation", states := as_count("states", states))
+    return call(_sample, key, as_choice("kind", kind, _WEIGHTS), states)
+
+
+def perturb(chain: BlockChain, perturbation: Any, *, strength: int | float) -> BlockChain:
+    """The mixed chain. It has no blocks, so each state is a cluster of its own.
+
+    >>> from jaxdrop.clustering.markov import block_chain
+    >>> perturb(block_chain([1], states=2), [1, 0], strength=0.5).transition_matrix()
+    array([[0.75, 0.25],
+           [0.75, 0.25]])
+    """
+    share = as_scalar("strength", strength, 0, 1, "[]")
+    delta = as_stochastic("perturbation", perturbation)
+    if delta.shape not in ((1, chain.states), (chain.states, chain.states)):
+        raise ValueError(
+            f"perturbation must have {chain.states} columns, and as many rows or one, "
+            f"but its shape is {delta.shape}"
+        )
+    mixed = (1 - share) * chain.transition_matrix() + share * delta
+    return block_chain(mixed, labels=np.arange(chain.states))

@@ -1,0 +1,95 @@
+"""From sequences of any symbols to their clusters, in one call."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from jaxdrop.clustering.labels import renumbered
+from jaxdrop.clustering.markov.chain import BlockChain
+from jaxdrop.clustering.markov.counts import count_transitions
+from jaxdrop.clustering.markov.estimation import fit_chain
+from jaxdrop.clustering.markov.recovery import improve, spectral_labels
+from jaxdrop.clustering.markov.sequences import encode
+from jaxdrop.numerics.checks import as_count
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Clustering:
+    """The clusters of a sequence's symbols.
+
+    Attributes:
+        labels: each symbol's cluster. Its order is that of the states of `chain` and `counts`.
+        chain: the fitted chain.
+        counts: the steps between symbols.
+        paths: each sequence as clusters, ready for `select_order`.
+        seen_once: the symbols whose labels rest on a single visit.
+        emptied: how many of the clusters asked for ended with no symbol.
+        stable: whether the last round of improvement moved nothing.
+    """
+
+    labels: dict[Hashable, int]
+    chain: BlockChain
+    counts: csr_array
+    paths: list[np.ndarray]
+    seen_once: list[Hashable]
+    emptied: int
+    stable: bool
+
+    @property
+    def members(self) -> list[list[Hashable]]:
+        """Each cluster's symbols, the most visited first."""
+        symbols, visits = list(self.labels), self.counts.sum(axis=0) + self.counts.sum(axis=1)
+        order = np.lexsort((-visits, self.chain.labels))
+        parts = np.split(order, np.cumsum(self.chain.sizes)[:-1])
+        return [[symbols[state] for state in part] for part in parts]
+
+    def __repr__(self) -> str:
+        return f"Clustering({len(self.labels)} symbols, sizes {self.chain.sizes.tolist()})"
+
+
+def _check_length(paths: list[np.ndarray], visits: np.ndarray, clusters: int) -> None:
+    steps, repeated = sum(len(path[1:]) for path in paths), int((visits > 1).sum())
+    if steps <= clusters**2 or repeated < clusters:
+        raise ValueError(
+            f"the sequence is too short for {clusters} clusters, which need over {clusters**2:,} "
+            f"steps and {clusters} symbols that repeat; it has {steps:,} steps and "
+            f"{len(visits):,} distinct symbols, of which {repeated:,} repeat"
+        )
+
+
+def cluster(
+    sequence: Any, clusters: int, *, robust: bool = True, rounds: int = 10, seed: int = 0
+) -> Clustering:
+    """Group the symbols that come after, and lead to, the same groups.
+
+    Args:
+        sequence: hashable symbols; or several sequences, as lists or arrays. No step is counted
+            from the end of one to the start of the next.
+        robust: allow for symbols of very different frequency. `False` is the published method.
+        rounds: the most rounds of improvement after the spectral step.
+        seed: of k-means.
+
+    >>> cluster("banana bandana cabana".replace(" ", ""), clusters=2).labels["a"]
+    0
+    """
+    clusters = as_count("clusters", clusters)
+    symbols, paths = encode(sequence)
+    visits = np.bincount(np.concatenate(paths))
+    _check_length(paths, visits, clusters)
+    counts = count_transitions(paths)
+    start = spectral_labels(counts, clusters=clusters, robust=robust, seed=seed)
+    found = improve(counts, start, rounds=rounds, robust=robust)
+    chain = fit_chain(counts, renumbered(found.labels))
+    compact = chain.labels.astype(np.int16)
+    return Clustering(
+        labels=dict(zip(symbols, chain.labels.tolist(), strict=True)),
+        chain=chain,
+        counts=counts,
+        paths=[compact[path] for path in paths],
+        seen_once=[symbols[state] for state in np.flatnonzero(visits == 1)],
+        emptied=clusters - chain.clusters,
+        stable=found.stable,
+    )

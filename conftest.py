@@ -1,11 +1,21 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import gc
+import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import pytest
+
+# Most kernels run once on small arrays, so optimising them costs more than it saves. The level
+# would slow an accelerator's kernels too. `XLA_FLAGS= make test` compiles as users do.
+if os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins"):
+    flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+    if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")

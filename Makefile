@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench notebooks
+.PHONY: run test lint docs bench notebooks
 
 run: .venv/installed
 	$(BIN)/jaxdrop verify $(ARGS)
@@ -14,6 +14,9 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-docs
+	PATH="$(BIN):$$PATH" zensical build --clean --strict
 
 bench: .venv/installed-test
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,115 @@
+"""The probability `P` that independent Gamma variables meet `eta_0 <= b_c eta_c` for every `c`.
+
+With shapes `mu_0, ..., mu_C`, rates `B` and `r_c = B_c / (b_c B_0)`, it is the integral of `exp h`,
+
+    h(u) = mu_0 u - e^u - log Gamma(mu_0) + sum_c log Q(mu_c, r_c e^u),
+
+where `Q` is the regularised upper incomplete gamma function. `h` is concave.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+_DROPS = np.array([0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40])
+_KNOTS = np.array([-16, -4, 0, 4])
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
+_EVALUATIONS_AT_ONCE = 2**20
+_TINY = 1e-250
+
+
+def log_upper_gamma(shape: Any, log_x: Any) -> np.ndarray:
+    """`log Q(shape, x)`, also where `x` or `Q` underflows."""
+    shape, log_x = np.broadcast_arrays(shape, np.minimum(log_x, 600))
+    x = np.exp(log_x)
+    q = special.gammaincc(shape, x)
+    near = log_x < -40
+    q[near] = -np.expm1(shape[near] * log_x[near] - special.gammaln(shape[near] + 1))
+    result = np.log(np.maximum(q, _TINY))
+    if (far := q < _TINY).any():
+        a, x, tail = shape[far], x[far], 0.0
+        for j in range(30, 0, -1):  # Legendre's continued fraction
+            tail = j * (a - j) / (x + 2 * j + 1 - a + tail)
+        result[far] = a * log_x[far] - x - special.gammaln(a) - np.log(x + 1 - a + tail)
+    return result
+
+
+def _quadrature(
+    shapes: Float[np.ndarray, "cases terms"], ratios: Float[np.ndarray, "cases groups"]
+) -> Float[np.ndarray, " cases"]:
+    """Gauss-Legendre panels between the peak, set drops from it, and where each factor bends."""
+    first, cases = shapes[:, :1], np.arange(len(shapes))[:, None]
+
+    def height(u: np.ndarray) -> np.ndarray:
+        others = log_upper_gamma(shapes[:, None, 1:], np.log(ratios)[:, None] + u[..., None])
+        return first * u - np.exp(np.minimum(u, 600)) + others.sum(axis=-1)
+
+    # The peak is at log(mu_0) - expm1(depth): tiny shapes put it millions to the left.
+    depth = np.full(first.shape, 16.0)
+    for spacing in 4.0 ** np.arange(1, -13, -1):
+        trials = depth + spacing * np.arange(-4, 5)
+        depth = trials[cases, height(np.log(first) - np.expm1(trials)).argmax(1, keepdims=True)]
+    peak = np.log(first) - np.expm1(depth)
+    top, sides = height(peak), np.repeat([-1, 1], len(_DROPS))
+    reach = np.full((len(shapes), len(sides)), 8.0)
+    for half in 2.0 ** np.arange(4, -11, -1):
+        inside = height(peak + sides * np.exp(reach)) > top - np.tile(_DROPS, 2)
+        reach += np.where(inside, half, -half)
+    drops = peak + sides * np.exp(reach)
+
+    scales = np.maximum(shapes, 1)[..., None]
+    rates = np.pad(ratios, ((0, 0), (1, 0)), constant_values=1)[..., None]
+    bends = (np.log(scales / rates) + _KNOTS / np.sqrt(scales)).reshape(len(shapes), -1)
+    bends = bends.clip(drops.min(axis=1, keepdims=True), drops.max(axis=1, keepdims=True))
+    knots = np.sort(np.hstack([peak, drops, bends]))
+    halves = np.diff(knots)[..., None] / 2
+    points = (knots[:, :-1, None] + halves * (1 + _NODES)).reshape(len(shapes), -1)
+    weights = (halves * _WEIGHTS).reshape(len(shapes), -1)
+    area = (weights * np.exp(height(points) - top)).sum(axis=1)
+    return np.log(area) + top[:, 0] - special.gammaln(first[:, 0])
+
+
+def log_bounds(shapes: np.ndarray, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`prod P_c <= P <= min P_c`, where `P_c` is the probability of the constraint on `c` alone."""
+    first, others, share = np.broadcast_arrays(shapes[..., :1], shapes[..., 1:], 1 / (1 + ratios))
+    each = special.betainc(first, others, share)
+    logs, far = np.log(np.maximum(each, _TINY)), each < _TINY
+    lower = np.where(far, -np.inf, logs).sum(axis=-1)
+    a, b, x = first[far], others[far], share[far]
+    chernoff = a * np.log(x * (a + b) / a) + b * np.log((1 - x) * (a + b) / b)
+    logs[far] = np.minimum(logs[far], chernoff)
+    return lower, logs.min(axis=-1)
+
+
+def as_arguments(shapes: Any, ratios: Any) -> tuple[np.ndarray, np.ndarray]:
+    shapes, ratios = np.asarray(shapes, float), np.asarray(ratios, float)
+    if not (shapes.ndim and ratios.ndim and 0 < ratios.shape[-1] == shapes.shape[-1] - 1):
+        raise ValueError(
+            f"C ratios need C + 1 shapes, but the arrays are {ratios.shape} and {shapes.shape}"
+        )
+    if not all(((x > 0) & (x < np.inf)).all() for x in (shapes, ratios)):
+        raise ValueError("shapes and ratios must be positive and finite")
+    return shapes, ratios
+
+
+def log_constraint_probability(shapes: Any, ratios: Any) -> Any:
+    """`log P` for the shapes `mu_0, ..., mu_C` and the ratios `r_c = B_c / (b_c B_0)`.
+
+    Leading axes are batches. The quadrature runs only where simple bounds do not settle `P`.
+
+    >>> round(float(jnp.exp(log_constraint_probability([2.5, 2.5, 2.5, 2.5], [1, 1, 1]))), 9)
+    0.25
+    """
+    shapes, ratios = as_arguments(shapes, ratios)
+    lower, upper = log_bounds(shapes, ratios)
+    result, terms = np.array(upper), shapes.shape[-1]
+    if (open_ := np.asarray(upper - lower > 1e-13)).any():
+        parts = [np.broadcast_to(x, (*result.shape, x.shape[-1]))[open_] for x in (shapes, ratios)]
+        cases, inverse = np.unique(np.hstack(parts), axis=0, return_inverse=True)
+        at_once = max(_EVALUATIONS_AT_ONCE // (16 * (18 + 4 * terms) * terms), 1)
+        chunks = np.split(cases, range(at_once, len(cases), at_once))
+        values = np.concatenate([_quadrature(x[:, :terms], x[:, terms:]) for x in chunks])
+        result[open_] = np.minimum(values[inverse.ravel()], result[open_])
+    return result[()]

@@ -1,0 +1,171 @@
+"""Many chains at once, under `vmap`."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxdrop.clustering.cut import chain
+from jaxdrop.clustering.cut.constraint import log_bounds, log_constraint_probability
+from jaxdrop.clustering.cut.graph import Graph, as_graph
+from jaxdrop.clustering.cut.model import Counts, Model
+from jaxdrop.clustering.cut.scoring import constraint_arguments, graph_terms
+from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.checks import as_count, is_concrete
+from jaxdrop.numerics.lattice import fast_key
+from jaxdrop.numerics.status import Status, StatusError
+
+_DEFAULT_BYTES, MAX_BYTES = 2**26, 2**32
+_LOG_RATIOS = -np.linspace(40**0.5, 0, 257) ** 2
+
+
+class Samples(eqx.Module):
+    """What the chains recorded. Each array begins with the axes `(chains, records)`.
+
+    Attributes:
+        labels: each node's group.
+        concentration: `gamma`.
+        density_ratio: `b`, for each group.
+        block_score: the score without the constraint.
+        counts: each group's nodes, degrees and inner links.
+        sweeps: when each record was taken; a vector.
+    """
+
+    labels: Any
+    concentration: Any
+    density_ratio: Any
+    block_score: Any
+    counts: Counts
+    sweeps: Any
+    model: Model = eqx.field(static=True)
+
+    def scores(self, where: Any = ..., *, bound: bool = False) -> np.ndarray:
+        """The scores of the records `where`, or with `bound` a quick upper bound on each."""
+        if not self.model.constrained:
+            return self.block_score[where]
+        prior, ratios = self.model.prior(self.density_ratio.shape[-1]), self.density_ratio[where]
+        laws = Counts(*(x[where] for x in self.counts)).posterior(*prior)
+        arguments = constraint_arguments(laws, ratios)
+        met = log_bounds(*arguments)[1] if bound else log_constraint_probability(*arguments)
+        if self.model.density_ratio is None:
+            return self.block_score[where] + met - _at_ratios(prior, np.log(ratios[..., 0]))
+        before = constraint_arguments(prior, self.model.ratios(ratios.shape[-1]))
+        return self.block_score[where] + met - log_constraint_probability(*before)
+
+
+def _prior_table(prior: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    arguments = constraint_arguments(prior, np.exp(_LOG_RATIOS)[:, None])
+    return _LOG_RATIOS, log_constraint_probability(*arguments)
+
+
+def _at_ratios(prior: tuple[np.ndarray, np.ndarray], log_ratios: np.ndarray) -> np.ndarray:
+    return np.interp(log_ratios, *_prior_table(prior))
+
+
+def _random_labels(key: PRNGKeyArray, nodes: int, groups: int) -> Array:
+    """Uniform, but for a run of nodes that gives each group a member."""
+    draws = jax.random.uniform(key, (nodes + 1,))
+    place = (jnp.arange(nodes, dtype=float) + jnp.floor(nodes * draws[-1])) % nodes
+    return jnp.where(place < groups, place, groups * draws[:-1]).astype(jnp.uint8)
+
+
+def _run(
+    key: PRNGKeyArray,
+    setting: chain.Setting,
+    first: tuple[Array, Array],
+    starts: Array,
+    strides: Array,
+    chains: int,
+) -> tuple[Any, ...]:
+    (given, nodes), groups = starts.shape, len(first[1])
+    start_keys, keys = jax.random.split(fast_key(key), (2, chains))
+    random = jax.vmap(lambda key: _random_labels(key, nodes, groups))(start_keys[given:])
+    states = jax.lax.map(lambda z: chain.start(setting, z, *first), jnp.vstack([starts, random]))
+
+    def one_chain(key: PRNGKeyArray, state: chain.State) -> tuple[Any, ...]:
+        def sweep(index: Array, state: chain.State) -> chain.State:
+            return chain.sweep(jax.random.fold_in(key, index), setting, state)
+
+        def record(state: chain.State, span: Array) -> tuple[chain.State, tuple[Any, ...]]:
+            state = jax.lax.fori_loop(span[0], span[1], sweep, state)
+            ratios, value = jnp.exp(state.log_ratios), chain.block_score(setting, state)
+            return state, (state.labels, state.concentration, ratios, value, state.counts)
+
+        return jax.lax.scan(record, state, strides)[1]
+
+    return jax.vmap(one_chain)(keys, states)
+
+
+def _checked_records(graph: Graph, groups: int, chains: int, sweeps: int, records: Any) -> int:
+    each = chains * (graph.size + 32 * groups + 16)
+    if records is None:
+        records = min(sweeps, max(_DEFAULT_BYTES // each, 10))
+    if (records := as_count("records", records)) > sweeps:
+        raise ValueError(f"records ({records:,}) must not be more than sweeps ({sweeps:,})")
+    if each * (records + 32) > MAX_BYTES:  # a sweep's random numbers take as much as 32 records
+        raise ValueError(
+            f"{chains:,} chains of {records:,} records on {graph.size:,} nodes are past the limit "
+            f"of {MAX_BYTES / 2**30:g} GB; take fewer chains or records"
+        )
+    return records
+
+
+def _checked_starts(graph: Graph, groups: int, chains: int, starts: Any) -> np.ndarray:
+    rows = [graph.checked_labels(row) for row in starts]
+    if len(rows) > chains or any(set(row.tolist()) != set(range(groups)) for row in rows):
+        raise ValueError(f"starts must be at most {chains} partitions, each with {groups} groups")
+    return np.array(rows, np.uint8).reshape(-1, graph.size)
+
+
+def sample(
+    key: PRNGKeyArray,
+    graph: Any,
+    groups: int = 2,
+    *,
+    model: Model | None = None,
+    chains: int = 100,
+    sweeps: int = 1000,
+    records: int | None = None,
+    starts: Any = (),
+) -> Samples:
+    """Gibbs sampling of partitions with no empty group. A sweep redraws each node once.
+
+    It runs in float64, and returns NumPy arrays. Under `jit` or `vmap` only `key` may be traced,
+    and x64 must be on.
+
+    Args:
+        records: how many sweeps to keep, evenly spaced. By default all, or as many as fit 64 MB.
+        starts: partitions for the first chains. The others start at random.
+
+    >>> triangles = jnp.kron(jnp.eye(2), 1 - jnp.eye(3))
+    >>> sample(key, triangles, chains=4, sweeps=50).labels.shape
+    (4, 50, 6)
+    """
+    graph, model = as_graph(graph), model or Model()
+    groups, chains = graph.checked_groups(groups), as_count("chains", chains)
+    sweeps = as_count("sweeps", sweeps)
+    records = _checked_records(graph, groups, chains, sweeps, records)
+    starts = _checked_starts(graph, groups, chains, starts)
+    if not (is_concrete(key) or jax.config.values["jax_enable_x64"]):
+        raise StatusError(Status.NEEDS_FLOAT64)
+    prior, (degrees, times) = model.prior(groups), np.unique(graph.degrees, return_counts=True)
+    setting = chain.Setting(
+        chain.Rows.of(graph),
+        (degrees, times.astype(float)),
+        prior,
+        np.array(10.0 * graph.size) if model.concentration is None else None,
+        _prior_table(prior) if model.constrained and model.density_ratio is None else None,
+    )
+    log_ratios = np.log(model.ratios(groups)) if model.constrained else np.full(groups, np.inf)
+    first = np.array(model.concentration or 1, float), log_ratios
+    ends = np.arange(records + 1) * sweeps // records
+    with jax.enable_x64(True):
+        run = call(_run, key, setting, first, starts, np.stack([ends[:-1], ends[1:]], 1), chains)
+    labels, gamma, ratios, values, counts = jax.tree.map(
+        lambda x: np.asarray(x) if is_concrete(x) else x, run
+    )
+    values = values + graph_terms(graph, groups)
+    return Samples(labels, gamma, ratios, values, counts, ends[1:], model)

@@ -51,7 +51,7 @@ def draws_at_once(model: AbstractRandomModel, inputs: Array) -> int:
     return min(_NUMBERS_AT_ONCE // (model.cost(inputs[0]) * len(inputs)), EVALUATIONS_AT_ONCE)
 
 
-def realisation(
+def _realisation(
     key: PRNGKeyArray, model: AbstractRandomModel, inputs: Array, index: Array
 ) -> Array:
     return over_inputs(lambda x: model(jax.random.fold_in(key, index), x), model, inputs)
@@ -73,7 +73,7 @@ def _audit(
     exact = chunks.map_over(model.moments, inputs, 8)
     if exact is None:
         found = average(
-            lambda index: realisation(key, model, inputs, index),
+            lambda index: _realisation(key, model, inputs, index),
             samples,
             draws_at_once(model, inputs),
         )
@@ -117,7 +117,7 @@ def _realisations(
     key: PRNGKeyArray, model: AbstractRandomModel, inputs: Array, count: int
 ) -> Array:
     indices, most = jnp.arange(count, dtype=jnp.int32), draws_at_once(model, inputs)
-    return chunks.map_over(lambda index: realisation(key, model, inputs, index), indices, most)
+    return chunks.map_over(lambda index: _realisation(key, model, inputs, index), indices, most)
 
 
 def realisations(

@@ -21,7 +21,7 @@ from jaxdrop.approximation.models import EVALUATIONS_AT_ONCE, AbstractRandomMode
 from jaxdrop.approximation.perceptron import Perceptron, as_perceptron
 from jaxdrop.filters.bernoulli import probability
 from jaxdrop.numerics import chunks
-from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.calls import call, compiled
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.lattice import binomial_share, fast_key
 
@@ -80,10 +80,12 @@ class BlowUp(AbstractRandomModel):
 
         return chunks.sum_over(weighted, count, EVALUATIONS_AT_ONCE) / copies
 
+    @compiled
     def amplification(self, x: Any) -> Float[Array, ""]:
         """`A = sum |a_U| = prod (2 - p_i)/p_i`. Only the shape of `x` matters."""
         return jnp.prod(2 / self._blocks(x)[0] - 1)
 
+    @compiled
     def __call__(self, key: PRNGKeyArray, x: Any) -> Array:
         (keep_probs, psi), key = self._blocks(x), fast_key(key)
 
@@ -105,6 +107,7 @@ class BlowUp(AbstractRandomModel):
         total = chunks.sum_over(signed, self.copies, EVALUATIONS_AT_ONCE)
         return jnp.prod(2 / keep_probs - 1).astype(total.dtype) * total / self.copies
 
+    @compiled
     def replaced(self, x: Any) -> Array:
         keep_probs, psi = self._blocks(x)
         return self._over_subsets(
@@ -114,6 +117,7 @@ class BlowUp(AbstractRandomModel):
     def target(self, x: Any) -> Array:
         return self.model.target(x)
 
+    @compiled
     def moments(self, x: Any) -> tuple[Array, Array] | None:
         keep_probs, psi = self._blocks(x)
         if (blocks := len(keep_probs)) > MAX_BLOCKS and self.sample_subsets:
@@ -180,11 +184,13 @@ class UnitBlowUp(AbstractRandomModel):
             self.network.layer(0, x) - dropped,
         )
 
+    @compiled
     def __call__(self, key: PRNGKeyArray, x: Any) -> Array:
         keep_prob, dropped, gain = self._parts(x)
         kept = binomial_share(key, self.copies, keep_prob, gain.shape)
         return self.network.layer(1, dropped + kept / keep_prob * gain)
 
+    @compiled
     def replaced(self, x: Any) -> Array:
         keep_prob, dropped, _ = self._parts(x)
         gain = self.network.layer(0, keep_prob * x) - dropped
@@ -193,6 +199,7 @@ class UnitBlowUp(AbstractRandomModel):
     def target(self, x: Any) -> Array:
         return self.network(x)
 
+    @compiled
     def moments(self, x: Any) -> tuple[Array, Array]:
         keep_prob, _, gain = self._parts(x)
         spread = (1 - keep_prob) / keep_prob / self.copies

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.filters.bernoulli import AbstractBernoulli, probability
+from jaxdrop.numerics.calls import compiled
 from jaxdrop.numerics.checks import as_callable, as_count, as_scalar
 from jaxdrop.numerics.lattice import binomial_share
 
@@ -72,14 +73,19 @@ class FirstLayer(eqx.Module):
         )
 
     def draw(
-        self, key: PRNGKeyArray, filter: AbstractBernoulli, shape: tuple[int, ...], dtype: np.dtype
+        self,
+        key: PRNGKeyArray,
+        filter: AbstractBernoulli,
+        copies: Any,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
     ) -> Float[Array, "*leaves 2 rows inputs"]:
-        """The mean of `F g / (E F E g)` over each side's copies, for masks F of this `shape`."""
+        """The mean of `F g / (E F E g)` over each side's `copies`, for masks F of this `shape`."""
         *leaves, rows, inputs = shape
         inner, outer = (probability(p, dtype) for p in (self.keep_prob, filter.keep_prob))
         input_key, edge_key = jax.random.split(key)
-        present = binomial_share(input_key, self.copies, inner, (*leaves, 2, 1, inputs))
-        counts = jnp.round(present * self.copies)
+        present = binomial_share(input_key, copies, inner, (*leaves, 2, 1, inputs))
+        counts = jnp.round(present * copies)
         return (
             present
             * binomial_share(edge_key, counts, outer, (*leaves, 2, rows, inputs))
@@ -90,11 +96,13 @@ class FirstLayer(eqx.Module):
         """Z."""
         return jnp.einsum("soi,si->o", matrix[None] * masks, self._sides(x))
 
+    @compiled
     def replaced(self, matrix: Array, x: Array) -> Array:
         """Z with every mask replaced by its mean."""
         keep_prob = probability(self.keep_prob, x.dtype)
         return matrix @ jnp.sum(self._sides(keep_prob * x), axis=0) / keep_prob
 
+    @compiled
     def moments(self, matrix: Array, filter: AbstractBernoulli, x: Array) -> tuple[Array, Array]:
         """The mean and the variance of Z."""
         sides = self._sides(x)

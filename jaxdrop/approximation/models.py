@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.filters.interface import AbstractFilter, Masks, as_filter
-from jaxdrop.numerics import chunks, models
+from jaxdrop.numerics import models
+from jaxdrop.numerics.averages import mean_and_variance
+from jaxdrop.numerics.calls import compiled
 from jaxdrop.numerics.checks import as_callable, finite
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.network import Network
@@ -79,15 +81,19 @@ class DropoutModel(AbstractRandomModel):
     def under(self, masks: Masks, x: Any) -> Array:
         return self.predict(*masks.apply(self.weights, x))
 
+    @compiled
     def __call__(self, key: PRNGKeyArray, x: Any) -> Array:
         return self.under(self.fitted(x).draw(key), x)
 
+    @compiled
     def replaced(self, x: Any) -> Array:
         return self.under(self.filter.mean_masks(self.fitted(x).layout), x)
 
+    @compiled
     def target(self, x: Any) -> Array:
         return self.under(Masks(), x)
 
+    @compiled
     def moments(self, x: Any) -> tuple[Array, Array] | None:
         masked = self.fitted(x)
         try:
@@ -97,13 +103,8 @@ class DropoutModel(AbstractRandomModel):
         if count > _MOST_ENUMERATED:
             return None
 
-        def expected(function: Any) -> Array:
-            def term(index: Array, _: None) -> Array:
-                words, chance = self.filter.outcome(index, masked.layout)
-                output = self.under(masked.masks(words, self.weights, x), x)
-                return chance.astype(output.dtype) * function(output)
+        def outcome(index: Array) -> tuple[Array, Array]:
+            words, chance = self.filter.outcome(index, masked.layout)
+            return self.under(masked.masks(words, self.weights, x), x), chance
 
-            return chunks.sum_over(term, count, min(masked.footprint.masks, EVALUATIONS_AT_ONCE))
-
-        mean = expected(lambda output: output)
-        return mean, expected(lambda output: (output - mean) ** 2)
+        return mean_and_variance(outcome, count, min(masked.footprint.masks, EVALUATIONS_AT_ONCE))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdrop.numerics import models
+from jaxdrop.numerics.calls import as_traced, call
 from jaxdrop.numerics.checks import as_callable, finite
 from jaxdrop.problems.linear.layers import as_layers, parts
 
@@ -64,9 +65,13 @@ class Perceptron(eqx.Module):
 
     def __call__(self, x: Any, depth: int | None = None) -> Float[Array, " units"]:
         """The output, or the activations after `depth` layers."""
-        for index in range(len(self.matrices) if depth is None else depth):
-            x = self.layer(index, x)
-        return x
+        return call(_forward, self, as_traced(x), len(self.matrices) if depth is None else depth)
+
+
+def _forward(network: Perceptron, x: Any, depth: int) -> Array:
+    for index in range(depth):
+        x = network.layer(index, x)
+    return x
 
 
 def _steps(model: Any) -> list[Any]:

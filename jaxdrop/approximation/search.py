@@ -1,6 +1,7 @@
 """The branching at which a dropout tree is accurate enough. The theory gives no usable one."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdrop.approximation.audit import (
-    as_inputs,
-    draws_at_once,
-    over_inputs,
-    over_outputs,
-    realisation,
-)
+from jaxdrop.approximation.audit import as_inputs, draws_at_once, over_inputs, over_outputs
 from jaxdrop.approximation.first_layer import FirstLayer
 from jaxdrop.approximation.trees import DropoutTree
 from jaxdrop.numerics import chunks
@@ -40,18 +35,21 @@ class AccurateTree(NamedTuple):
 
 
 def _largest_errors(
-    key: PRNGKeyArray, tree: DropoutTree, grid: Array, runs: int
+    key: PRNGKeyArray, tree: DropoutTree, grid: Array, runs: int, count: Any
 ) -> tuple[Float[Array, " runs"], Array]:
+    """Over the grid: in each run with `count` copies at every level, and with mean masks."""
     targets = over_inputs(tree.target, tree, grid)
+    count = count if isinstance(count, int) else count.astype(targets.dtype)
 
-    def largest(outputs: Array) -> Array:
-        return jnp.sqrt(jnp.max(over_outputs((outputs - targets) ** 2)))
+    def largest(model: Callable[[Array], Array]) -> Array:
+        return jnp.sqrt(jnp.max(over_outputs((over_inputs(model, tree, grid) - targets) ** 2)))
+
+    def run(index: Array) -> Array:
+        masks = tree.draw(jax.random.fold_in(key, index), [count] * len(tree.branching), count)
+        return largest(lambda x: tree.under(masks, x))
 
     indices = jnp.arange(runs, dtype=jnp.int32)
-    errors = chunks.map_over(
-        lambda i: largest(realisation(key, tree, grid, i)), indices, draws_at_once(tree, grid)
-    )
-    return errors, largest(over_inputs(tree.replaced, tree, grid))
+    return chunks.map_over(run, indices, draws_at_once(tree, grid)), largest(tree.replaced)
 
 
 def accurate_tree(
@@ -87,13 +85,17 @@ def accurate_tree(
     as_scalar("failure_prob", failure_prob, _EXPECTED_FAILURES / _MAX_RUNS, 1, "[)")
     doubt = (1 - float(as_scalar("confidence", confidence, 0, 1))) / (_MAX_DOUBLINGS + 1)
     runs, doublings = math.ceil(_EXPECTED_FAILURES / failure_prob), 0
+
+    def tree_with(count: int) -> DropoutTree:
+        first = first_layer and first_layer.with_copies(count)
+        return DropoutTree(network, filter, branching=count, shared=shared, first_layer=first)
+
+    grid = as_inputs(smallest := tree_with(1), grid)
     while doublings <= _MAX_DOUBLINGS:
-        first = first_layer and first_layer.with_copies(2**doublings)
-        tree = DropoutTree(
-            network, filter, branching=2**doublings, shared=shared, first_layer=first
-        )
-        own = jax.random.fold_in(key, doublings)
-        errors, bias = jax.device_get(call(_largest_errors, own, tree, as_inputs(tree, grid), runs))
+        count, own = 2**doublings, jax.random.fold_in(key, doublings)
+        # A shared tree has the same shapes at every size, so one compilation serves the search.
+        tree, copies = (smallest, np.int32(count)) if shared else (tree_with(count), count)
+        errors, bias = jax.device_get(call(_largest_errors, own, tree, grid, runs, copies))
         if not bias < tolerance:
             raise ValueError(
                 f"even with mean masks the error is {bias:.2g}; lower the first layer's scale"
@@ -101,8 +103,8 @@ def accurate_tree(
         failures = np.sum(~(errors <= tolerance))
         bound = float(scipy.special.betaincinv(failures + 1, max(runs - failures, 1e-9), 1 - doubt))
         if bound < failure_prob:
-            return AccurateTree(tree, bound, runs)
-        # Each size compiles. The error falls as 1/sqrt(N), so those far too small are skipped.
+            return AccurateTree(tree_with(count), bound, runs)
+        # The error falls as 1/sqrt(N), so sizes far too small are skipped.
         excess = np.nan_to_num(np.quantile(errors, 1 - failure_prob) / tolerance, nan=1, posinf=1)
         doublings += int(np.clip(2 * np.log2(max(excess, 1)) - 1, 1, 8))
     raise ValueError(f"no branching up to 2^{_MAX_DOUBLINGS} reaches this tolerance; ask for less")

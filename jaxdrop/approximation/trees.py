@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from jaxdrop.approximation.first_layer import FirstLayer
 from jaxdrop.approximation.models import AbstractRandomModel
 from jaxdrop.approximation.perceptron import Perceptron, as_perceptron
 from jaxdrop.filters.bernoulli import AbstractBernoulli, as_plain_bernoulli, probability
+from jaxdrop.numerics.calls import compiled
 from jaxdrop.numerics.checks import as_count
 from jaxdrop.numerics.lattice import binomial_share, fast_key
 
@@ -98,12 +100,17 @@ class DropoutTree(AbstractRandomModel):
         pairs = zip(copies, self.network.matrices, strict=True)
         return sum(matrix.size * (2 if self.shared else count) for count, matrix in pairs)
 
+    @compiled
     def masks(self, key: PRNGKeyArray) -> list[Array]:
         """One draw, over its mean. For each level it is `(vertices, children, rows, columns)`.
 
         A shared level has one vertex and one child, with the mean of its N masks. Those of a
         `first_layer` come first.
         """
+        return self.draw(key, self.branching, self.first_layer and self.first_layer.copies)
+
+    def draw(self, key: PRNGKeyArray, branching: Sequence[Any], copies: Any) -> list[Array]:
+        """`masks`. A shared tree's shapes do not depend on these counts, so they may be traced."""
         dtype, key = self.network.matrices[0].dtype, fast_key(key)
         keep_prob, masks = probability(self.filter.keep_prob, dtype), []
 
@@ -115,7 +122,7 @@ class DropoutTree(AbstractRandomModel):
             leaves = 1 if self.shared else self.leaves
             masks.append(
                 self.first_layer.draw(
-                    jax.random.fold_in(key, 0), self.filter, (leaves, *shape(0)), dtype
+                    jax.random.fold_in(key, 0), self.filter, copies, (leaves, *shape(0)), dtype
                 )
             )
         shapes = [
@@ -124,7 +131,7 @@ class DropoutTree(AbstractRandomModel):
         ]
         # One draw for all levels, since each binomial sampler takes seconds to compile.
         sizes = np.array([math.prod(each) for each in shapes], int)
-        trials = jnp.repeat(jnp.array(self.branching, dtype), sizes) if self.shared else 1
+        trials = jnp.repeat(jnp.array(branching, dtype), sizes) if self.shared else 1
         kept = binomial_share(jax.random.fold_in(key, 1), trials, keep_prob, (int(sizes.sum()),))
         levels = jnp.split(kept / keep_prob, np.cumsum(sizes))
         return masks + [level.reshape(each) for level, each in zip(levels, shapes, strict=False)]
@@ -144,6 +151,7 @@ class DropoutTree(AbstractRandomModel):
             signals = jax.vmap(functools.partial(network.activate, index))(products / children)
         return signals[0]
 
+    @compiled
     def under(self, masks: list[Array], x: Any) -> Array:
         """The output for a draw of `masks`."""
         if (first := self.first_layer) is None:
@@ -153,9 +161,11 @@ class DropoutTree(AbstractRandomModel):
             jax.vmap(lambda own: first.product(matrix, own, x))(masks[0]), masks[1:], x
         )
 
+    @compiled
     def __call__(self, key: PRNGKeyArray, x: Any) -> Array:
         return self.under(self.masks(key), x)
 
+    @compiled
     def replaced(self, x: Any) -> Array:
         matrix, first = self.network.matrices[0], self.first_layer
         products = None if first is None else first.replaced(matrix, self.network.as_input(x))[None]

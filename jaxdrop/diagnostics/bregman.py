@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxdrop.diagnostics.families import AbstractFamily, as_family
-from jaxdrop.numerics import chunks, models, trees
+from jaxdrop.numerics import chunks, models
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_callable, as_floats, finite, is_concrete
 from jaxdrop.numerics.convex import minimise_convex
@@ -56,7 +57,7 @@ def _means(output: Any, target: Any) -> tuple[Array, Array]:
 
 
 def _defined(result: Any, needs: str) -> Any:
-    if is_concrete(good := trees.all_finite(result)) and not good:
+    if any(is_concrete(part) and not np.isfinite(part).all() for part in result):
         raise ValueError(f"{needs} must lie strictly inside the family's range of means")
     return result
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, logit, logsumexp
 from jaxtyping import Array, Float
 
+from jaxdrop.numerics.calls import compiled
 from jaxdrop.numerics.convex import minimise_convex
 
 
@@ -35,24 +36,29 @@ class AbstractFamily(eqx.Module):
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         """Phi(m)."""
 
+    @compiled
     def mean(self, natural: Array) -> Array:
         """`grad Psi(theta)`: the mean of the statistics."""
         return jax.grad(self.log_partition)(natural)
 
+    @compiled
     def natural(self, mean: Array) -> Array:
         """`grad Phi(m)`: the natural parameters with this mean."""
         return jax.grad(self.conjugate)(mean)
 
+    @compiled
     def fisher_times(self, natural: Array, direction: Array) -> Array:
         """`Hess Psi(theta)` times a direction."""
         return jax.jvp(self.mean, (natural,), (direction,))[1]
 
+    @compiled
     def divergence(self, first: Any, second: Any) -> Float[Array, ""]:
         """`d_Phi(a, b)`: the KL divergence from the member with mean a to that with mean b."""
         first, second = jnp.asarray(first), jnp.asarray(second)
         slope = jnp.vdot(first - second, self.natural(second))
         return self.conjugate(first) - self.conjugate(second) - slope
 
+    @compiled
     def loss(self, natural: Array, target: Any) -> Float[Array, ""]:
         """`d_Phi(target, mean(theta))`, stably. It is a negative log likelihood."""
         target = jnp.asarray(target, natural.dtype)
@@ -71,9 +77,11 @@ class AbstractFamily(eqx.Module):
 class UnitGaussian(AbstractFamily):
     """Half the squared error."""
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         return jnp.sum(natural**2) / 2
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         return self.log_partition(mean)
 
@@ -81,12 +89,15 @@ class UnitGaussian(AbstractFamily):
 class Bernoulli(AbstractFamily):
     """Binary cross-entropy on logits."""
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         return jnp.sum(jax.nn.softplus(natural))
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         return jnp.sum(_x_log_x(mean) + _x_log_x(1 - mean))
 
+    @compiled
     def natural(self, mean: Array) -> Array:
         return logit(mean)
 
@@ -94,12 +105,15 @@ class Bernoulli(AbstractFamily):
 class Poisson(AbstractFamily):
     """Counts, on log rates."""
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         return jnp.sum(jnp.exp(natural))
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         return jnp.sum(_x_log_x(mean) - mean)
 
+    @compiled
     def natural(self, mean: Array) -> Array:
         return jnp.log(mean)
 
@@ -109,9 +123,11 @@ class Exponential(AbstractFamily):
 
     has_origin: ClassVar[bool] = False
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         return -jnp.sum(jnp.log(-natural))
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         return -jnp.sum(1 + jnp.log(mean))
 
@@ -119,12 +135,15 @@ class Exponential(AbstractFamily):
 class Categorical(AbstractFamily):
     """Cross-entropy on logits."""
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         return jnp.sum(logsumexp(natural, axis=-1))
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         return jnp.sum(_x_log_x(mean))
 
+    @compiled
     def natural(self, mean: Array) -> Array:
         return jnp.log(mean)
 
@@ -140,10 +159,12 @@ class Normal(AbstractFamily):
 
     has_origin: ClassVar[bool] = False
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         linear, quadratic = _pair(natural)
         return jnp.sum(-(linear**2) / (4 * quadratic) - jnp.log(-2 * quadratic) / 2)
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         first, second = _pair(mean)
         return -jnp.sum(1 + jnp.log(second - first**2)) / 2
@@ -155,11 +176,13 @@ class Normal(AbstractFamily):
 class Beta(AbstractFamily):
     """The statistics `(log x, log(1 - x))`, for `theta = (a - 1, b - 1)`; else as `Normal`."""
 
+    @compiled
     def log_partition(self, natural: Array) -> Float[Array, ""]:
         first, second = _pair(natural + 1)
         value = gammaln(first) + gammaln(second) - gammaln(first + second)
         return jnp.sum(jnp.where((first > 0) & (second > 0), value, jnp.nan))
 
+    @compiled
     def natural(self, mean: Array) -> Array:
         def solve(mean: Array) -> Array:
             found = minimise_convex(lambda x: self.log_partition(x) - x @ mean, 0 * mean)
@@ -167,6 +190,7 @@ class Beta(AbstractFamily):
 
         return jax.vmap(solve)(jnp.stack(_pair(mean), axis=-1).reshape(-1, 2)).reshape(mean.shape)
 
+    @compiled
     def conjugate(self, mean: Array) -> Float[Array, ""]:
         natural = self.natural(mean)
         return jnp.vdot(natural, mean) - self.log_partition(natural)

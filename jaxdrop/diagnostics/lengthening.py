@@ -13,18 +13,22 @@ from jaxdrop.numerics.checks import as_floats, as_scalar, finite, is_concrete
 from jaxdrop.numerics.roots import bisect
 
 
+def _mean_gaussian_norm(dimension: Any) -> Float[Array, ""]:
+    size = jnp.asarray(dimension, float)
+    exact = 2**0.5 * jnp.exp(gammaln((size + 1) / 2) - gammaln(size / 2))
+    # For many dimensions the two logarithms cancel, and the series is better.
+    inverse = 1 / jnp.maximum(size, 1)
+    series = 1 - inverse / 4 + inverse**2 / 32 + 5 * inverse**3 / 128 - 21 * inverse**4 / 2048
+    return jnp.where(size < 100, exact, jnp.sqrt(size) * series)
+
+
 def mean_gaussian_norm(dimension: Any) -> Float[Array, ""]:
     """`E |N(0, I)| = sqrt 2 Gamma((N + 1)/2) / Gamma(N/2)`, which is under `sqrt N`.
 
     >>> print(f"{mean_gaussian_norm(1000):.6f}")
     31.614872
     """
-    size = jnp.asarray(as_scalar("dimension", dimension, ends="[)"), float)
-    exact = 2**0.5 * jnp.exp(gammaln((size + 1) / 2) - gammaln(size / 2))
-    # For many dimensions the two logarithms cancel, and the series is better.
-    inverse = 1 / jnp.maximum(size, 1)
-    series = 1 - inverse / 4 + inverse**2 / 32 + 5 * inverse**3 / 128 - 21 * inverse**4 / 2048
-    return jnp.where(size < 100, exact, jnp.sqrt(size) * series)
+    return call(_mean_gaussian_norm, as_scalar("dimension", dimension, ends="[)"))
 
 
 def _sphere(gradient_norm: Any, radius: Any, dimension: Any) -> Float[Array, ""]:
@@ -103,7 +107,7 @@ def gaussian_lengthening(
             f"give a variance for each entry of the gradient, or one for all, or else a norm with "
             f"its dimension; the shapes are {gradient.shape} and {variances.shape}"
         )
-    if is_concrete(variances) and (variances < 0).any():
+    if is_concrete(variances) and np.min(np.asarray(variances)) < 0:
         raise ValueError("variances must not be negative")
     count = jnp.asarray(
         1 if dimension is None else as_scalar("dimension", dimension, 1, ends="[)"), gradient.dtype

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.diagnostics.families import UnitGaussian, as_family
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.linalg import divide_or_zero
 
@@ -16,6 +17,12 @@ class LimodState(NamedTuple):
     """The length `tau` of the latest step."""
 
     tau: Float[Array, ""]
+
+
+def _update(gradient: Any, step_size: Any, normalised: bool) -> tuple[Any, LimodState]:
+    length = trees.norm(gradient)
+    tau = jnp.asarray(step_size, length.dtype) * (jnp.sign(length) if normalised else length)
+    return trees.scale(-divide_or_zero(tau, length, length != 0), gradient), LimodState(tau)
 
 
 def limod(step_size: Any, *, normalised: bool = False) -> optax.GradientTransformation:
@@ -36,9 +43,7 @@ def limod(step_size: Any, *, normalised: bool = False) -> optax.GradientTransfor
         return LimodState(jnp.zeros((), trees.dtype_of(parameters)))
 
     def update(gradient: Any, state: LimodState, parameters: Any = None) -> tuple[Any, LimodState]:
-        length = trees.norm(gradient)
-        tau = jnp.asarray(step_size, length.dtype) * (jnp.sign(length) if normalised else length)
-        return trees.scale(-divide_or_zero(tau, length, length != 0), gradient), LimodState(tau)
+        return call(_update, gradient, step_size, normalised)
 
     return optax.GradientTransformation(init, update)
 

@@ -1,4 +1,4 @@
-"""The mean of independent replicates and its standard error, in constant memory."""
+"""Means and spreads in one pass and in constant memory."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int32
 
 from jaxdrop.numerics import chunks, trees
+from jaxdrop.numerics.linalg import divide_or_zero
 
 
 class Average(NamedTuple):
@@ -69,3 +70,32 @@ def average(
     if again is None:
         return one_round(empty)
     return jax.lax.while_loop(lambda a: (a.replicates == 0) | again(a), one_round, empty)
+
+
+def mean_and_variance(
+    outcome: Callable[[Array], tuple[Array, Array]], count: int, most: int
+) -> tuple[Array, Array]:
+    """Of a law with `count` outcomes, where `outcome(index)` is a value and its chance.
+
+    The sums are about a centre that follows the mean, so no digits cancel. They are right for any
+    centre, so it needs no derivative, and a chunk of chance zero needs no care.
+    """
+    outcome = jax.jit(outcome)  # traced once, for its shape and for the loop
+    number, size = chunks.split(count, most)
+
+    def add(chunk: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+        centre, mass, first, second = sums
+        (values, chances), fresh = chunks.evaluate(lambda i, _: outcome(i), count, size, chunk)
+        chances = jnp.where(fresh, chances, 0).astype(values.dtype)
+        total, pull = mass + jnp.sum(chances), jnp.tensordot(chances, values - centre[None], 1)
+        moved = jax.lax.stop_gradient(centre + divide_or_zero(first + pull, total, total > 0))
+        gaps, shift = values - moved[None], centre - moved
+        second += shift * (2 * first + mass * shift) + jnp.tensordot(chances, gaps**2, 1)
+        return moved, total, first + mass * shift + jnp.tensordot(chances, gaps, 1), second
+
+    zero = jnp.zeros_like(jax.eval_shape(outcome, jnp.int32(0))[0])
+    empty = zero, jnp.zeros((), zero.dtype), zero, zero
+    centre, _, first, second = jax.lax.fori_loop(
+        0, number, jax.checkpoint(add, prevent_cse=False), empty
+    )
+    return centre + first, second - first**2

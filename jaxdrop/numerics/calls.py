@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.numerics.checks import is_concrete
@@ -53,7 +54,7 @@ class Split:
 
 
 @functools.cache
-def _compiled(kernel: Callable[..., Any]) -> Callable[[Split], Split]:
+def _jitted(kernel: Callable[..., Any]) -> Any:
     def run(inputs: Split) -> Split:
         args, kwargs = inputs.joined()
         return Split.of(precise(kernel)(*args, **kwargs))
@@ -72,7 +73,38 @@ def raise_on_failure(result: Any) -> None:
 
 def call(kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any) -> Output:
     """Run `kernel` under `jit`. Arrays are traced; every other argument is static."""
-    result = _compiled(kernel)(Split.of((args, kwargs))).joined()
+    result = _jitted(kernel)(Split.of((args, kwargs))).joined()
     if throw:
         raise_on_failure(result)
     return result
+
+
+def output_shapes(kernel: Callable[..., Any], *args: Any) -> Any:
+    """The shapes and dtypes that `call` would give. It traces once for each shape of input."""
+    return _jitted(kernel).eval_shape(Split.of((args, {}))).joined()
+
+
+def as_traced(tree: Any) -> Any:
+    """`tree` with its numbers and lists of numbers as arrays, so that new ones do not recompile."""
+
+    def is_numbers(node: Any) -> bool:
+        if isinstance(node, list):
+            return bool(node) and all(map(is_numbers, node))
+        return isinstance(node, int | float)
+
+    def is_leaf(node: Any) -> bool:
+        # A number inside a model is a setting.
+        return isinstance(node, eqx.Module) or is_numbers(node)
+
+    return jax.tree.map(lambda x: jnp.asarray(x) if is_numbers(x) else x, tree, is_leaf=is_leaf)
+
+
+def compiled(method: Callable[..., Output]) -> Callable[..., Output]:
+    """A method of a pytree that runs through `call`. Numbers among its arguments are traced."""
+
+    @functools.wraps(method)
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Output:
+        args, kwargs = as_traced((args, kwargs))
+        return call(method, self, *args, **kwargs)
+
+    return wrapped

@@ -33,6 +33,7 @@ class RateFit(Result):
 def _fit_rate(
     times: Array, curves: Float[Array, "runs n"], floor: Any, confidence: float
 ) -> RateFit:
+    times = jnp.atleast_2d(times)[0]
     runs, times = len(curves), (times - times[0]).astype(curves.dtype)
 
     def fit(curve: Array) -> tuple[Array, Array, Array]:
@@ -91,4 +92,4 @@ def fit_rate(
         raise ValueError(f"this fit needs at least {least} records, not {curves.shape[1]}")
     floor = None if floor is None else as_scalar("floor", floor, -math.inf)
     confidence = float(as_scalar("confidence", confidence, 0, 1))
-    return call(_fit_rate, jnp.atleast_2d(times)[0], curves, floor, confidence, throw=throw)
+    return call(_fit_rate, times, curves, floor, confidence, throw=throw)

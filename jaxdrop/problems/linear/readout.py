@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -10,6 +9,7 @@ from jaxtyping import Array, Float
 from jaxdrop.filters.interface import AbstractFilter, as_filter
 from jaxdrop.filters.sites import Architecture, Layout, chain
 from jaxdrop.numerics import models
+from jaxdrop.numerics.calls import output_shapes
 from jaxdrop.numerics.checks import as_callable
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.linear import layers
@@ -62,7 +62,7 @@ class LinearReadout(AbstractProblem):
         if not isinstance(w, tuple | list) or len(w) != 2:
             raise ValueError(f"weights must be a pair (body, head), not {type(w).__name__}")
         body, head = w
-        found = eqx.filter_eval_shape(self._activations, body)
+        found = output_shapes(LinearReadout._activations, self, body)
         if getattr(found, "ndim", None) != 2:
             raise ValueError(f"features must return a vector for a sample, but all gave {found}")
         head = layers.as_layer("the head", head, found.shape[1], self.y.shape[1])

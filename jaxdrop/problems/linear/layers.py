@@ -111,7 +111,7 @@ def squared_error(
     outputs: Float[Array, "rows outputs"],
 ) -> Float[Array, ""]:
     """`E |outputs - network(inputs)|^2`. `ones` is the constant input, rotated as the rest are."""
-    signal = Signal(inputs, None, jnp.zeros_like(inputs[0]))
+    signal, noisy = Signal(inputs, None, jnp.zeros_like(inputs[0])), False
     for depth, (layer, moments) in enumerate(zip(layers, masks, strict=True), start=1):
         (matrix, bias), entry_spread = parts(layer), jnp.zeros((), inputs.dtype)
         for (site,), mean, spread in moments:
@@ -119,13 +119,15 @@ def squared_error(
             if site.axis is None:
                 entry_spread = entry_spread + spread * (1 + entry_spread)
             else:
-                signal = signal.masked(spread)
+                signal, noisy = signal.masked(spread), True
         variance = matrix**2 @ (entry_spread * signal.power())
         spread_out = matrix * signal.variance[None]
         if signal.covariance is not None:
             spread_out += matrix @ signal.covariance
         mean = signal.mean @ matrix.T + (0 if bias is None else jnp.outer(ones, bias))
-        if depth == len(layers):  # only the trace is needed
+        if not noisy:  # XLA would multiply the zeros out, here and in the next layer
+            signal, noisy = Signal(mean, None, variance), bool(moments)
+        elif depth == len(layers):  # only the trace is needed
             signal = Signal(mean, None, variance + jnp.sum(spread_out * matrix, axis=1))
         else:
             signal = Signal(mean, spread_out @ matrix.T, variance)

@@ -1,0 +1,160 @@
+"""Time every public function cold, warm and under `jit`, and check that no second call compiles."""
+
+import argparse
+import collections
+import functools
+import gc
+import inspect
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+
+from benchmarks.survey_inputs import SIZES
+from benchmarks.survey_tables import TABLES, Table
+from jaxdrop.numerics.calls import Split
+
+COMPILED = "/jax/core/compile/backend_compile_duration"
+TRACED = "/jax/core/compile/jaxpr_trace_duration"
+_WARM_SECONDS = 0.05
+
+
+class Row(NamedTuple):
+    """Seconds, and counts of compilations and traces."""
+
+    first: float
+    kernels: int
+    eager: float
+    jitted: float | None
+    compilations: int
+    traces: int
+
+
+@contextmanager
+def counting() -> Iterator[collections.Counter]:
+    """How often JAX reports each event, such as `COMPILED` and `TRACED`."""
+    counts: collections.Counter = collections.Counter()
+
+    def listener(event: str, duration: float, **_: Any) -> None:
+        counts[event] += 1
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield counts
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def _seconds(function: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - start
+
+
+def _warm(function: Callable[[], Any]) -> float:
+    times = [_seconds(function)]
+    while sum(times) < _WARM_SECONDS:
+        times.append(_seconds(function))
+    return min(times)
+
+
+def _under_jit(call: functools.partial) -> float:
+    @jax.jit
+    def whole(inputs: Split) -> Split:
+        args, keywords = inputs.joined()
+        return Split.of(call.func(*args, **keywords))
+
+    inputs = jax.device_put(Split.of((call.args, call.keywords)))
+    return _warm(functools.partial(whole.lower(inputs).compile(), inputs))
+
+
+def measure(first: functools.partial, second: functools.partial, jit: bool) -> Row:
+    """The two calls have the same shapes and different values."""
+    # Makes the first call cold, and keeps the process under Linux's limit on memory maps.
+    jax.clear_caches()
+    gc.collect()
+    with counting() as cold:
+        seconds = _seconds(first)
+    with counting() as again:
+        eager = _seconds(second)
+    eager = eager if eager > _WARM_SECONDS else _warm(second)
+    jitted = _under_jit(second) if jit else None
+    return Row(seconds, cold[COMPILED], eager, jitted, again[COMPILED], again[TRACED])
+
+
+def _function_of(entry: str) -> str:
+    return entry.split()[0]
+
+
+def missing(table: Table) -> list[str]:
+    """The public functions that have no entry."""
+    public = {
+        name
+        for module in table.modules
+        for name in module.__all__
+        if inspect.isfunction(getattr(module, name))
+    }
+    return sorted(public - set(map(_function_of, table.calls)))
+
+
+def _names(entry: str, table: Table) -> set[str]:
+    """What selects an entry on the command line."""
+    function = _function_of(entry)
+    return {entry, function, function.split(".")[0], *(m.__name__ for m in table.modules)}
+
+
+def _milliseconds(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{1e3 * seconds:,.2f} ms"
+
+
+def _survey(table: Table, entries: list[str], size: str, jit: bool) -> Iterator[str]:
+    """Print a row for each entry, and yield what is wrong."""
+    inputs = [table.inputs(size, seed) for seed in (0, 1)]
+    for entry in entries:
+        try:
+            calls = jax.block_until_ready([table.calls[entry](each) for each in inputs])
+            row = measure(*calls, jit=jit and entry not in table.eager_only)
+        except Exception as error:  # One broken entry must not cost the rest of a long run.
+            yield f"{entry} ({size}) raised {type(error).__name__}: {error}"
+            continue
+        print(
+            f"| `{entry}` | {size} | {row.first:.2f} s | {row.kernels} "
+            f"| {_milliseconds(row.eager)} | {_milliseconds(row.jitted)} "
+            f"| {row.compilations} | {row.traces} |",
+            flush=True,
+        )
+        if row.compilations:
+            yield f"{entry} ({size}) compiles in its second call"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.survey", description=__doc__)
+    parser.add_argument("names", nargs="*", help="functions, classes or modules; by default all")
+    parser.add_argument("--size", choices=SIZES, help="by default both")
+    parser.add_argument("--no-jit", action="store_true", help="compile each call once, not twice")
+    options = parser.parse_args()
+    known = {name for table in TABLES for entry in table.calls for name in _names(entry, table)}
+    if unknown := set(options.names) - known:
+        parser.error(f"unknown names: {', '.join(sorted(unknown))}")
+    chosen = set(options.names) or known
+
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
+    print("| call | input | first call | kernels | eager | under jit | recompiled | retraced |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    faults = [f"{name} has no entry" for table in TABLES for name in missing(table)]
+    for size in [options.size] if options.size else SIZES:
+        for table in TABLES:
+            entries = [entry for entry in table.calls if chosen & _names(entry, table)]
+            for fault in _survey(table, entries, size, not options.no_jit):
+                faults.append(fault)
+                print(fault, file=sys.stderr)
+    if faults:
+        print("\nFAILED:", *faults, sep="\n", file=sys.stderr)
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -98,10 +98,14 @@ class Constraints(eqx.Module):
         solution = plain + ((frame * loads[None]) @ frame.T) * self.inverse_sums
         return solution, loads * self.cosh / 4
 
+    def across(
+        self, solution: Float[Array, "r r"], parallel: Float[Array, " f"]
+    ) -> Float[Array, "r f"]:
+        """`across(E A)` for what `solve` gave, back in the frame's own basis."""
+        frame = self.rotated_frame
+        return self.rotation @ (solution @ frame - frame * parallel[None])
+
     def keep_rows(self, change: Float[Array, "r f"]) -> Float[Array, "r f"]:
         """The closest change with the same part along each column that leaves `A A'` as it is."""
-        rotation, frame = self.rotation, self.rotated_frame
-        overlap = rotation.T @ change @ frame.T
-        multiplier, parallel = self.solve(overlap + overlap.T)
-        across = rotation @ (multiplier @ frame - frame * parallel[None])
-        return change - 2 * across / self.cosh[None]
+        overlap = self.rotation.T @ change @ self.rotated_frame.T
+        return change - 2 * self.across(*self.solve(overlap + overlap.T)) / self.cosh[None]

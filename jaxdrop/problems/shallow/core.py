@@ -95,7 +95,7 @@ def _inverse_gram(point: Point, constraints: Constraints, vector: Residuals) -> 
     product, parallel = constraints.solve(product + known + known.T)
     lengths = lengths / (4 * shrinkage.threshold * point.cosh[0]) - parallel / root
     if mismatch is not None:
-        across = rotation @ (product @ frame - frame * parallel[None])
+        across = constraints.across(product, parallel)
         mismatch = _mismatch_power(point, difference / point.cosh + 2 * tanh * across, -1)
     return _without_null_vectors(point, constraints, Residuals(product, lengths, mismatch))
 

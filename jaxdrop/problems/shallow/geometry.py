@@ -82,7 +82,8 @@ class Geometry(AtMinimizer):
 
     def normal_hessian(self) -> lx.AbstractLinearOperator:
         """The Hessian on the normal space, as an operator on `Weights`; zero on tangent vectors."""
-        structure = jax.eval_shape(lambda: self.projector.factors.w)
+        w = self.projector.factors.w
+        structure = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), w)
         return lx.FunctionLinearOperator(
             eqx.Partial(call, _normal_hessian_times, self),
             structure,
@@ -109,7 +110,7 @@ def _normal_hessian_times(geometry: Geometry, change: Weights) -> Weights:
 
 
 def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
-    point, distance, located = locate(problem.shrinkage(w.w1.dtype)[0], w)
+    point, _, distance, located = locate(problem.shrinkage(w.w1.dtype)[0], w)
     shrinkage, rank = point.shrinkage, point.shrinkage.rank
     projector = _Projector(point, Constraints(point), Factorization(shrinkage, w))
     unfiltered, factors = shrinkage.penalty == 0, projector.factors

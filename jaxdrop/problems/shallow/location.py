@@ -1,5 +1,7 @@
 """Which minimizer given weights are, if they are one."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
@@ -10,7 +12,7 @@ from jaxdrop.problems.results import minimizer_tolerance
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import fit_rows
 from jaxdrop.problems.shallow.point import Point, nearby_point
-from jaxdrop.problems.shallow.shrinkage import Shrinkage, align_ties
+from jaxdrop.problems.shallow.shrinkage import Core, Shrinkage, align_ties
 from jaxdrop.problems.shallow.weights import Weights
 
 _PROBES = 8
@@ -58,11 +60,20 @@ def _unfitted_squares(
     return jnp.mean((vectors @ probes - fitted.T) ** 2, axis=1)
 
 
-def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], Int32[Array, ""]]:
-    """The minimizer that `w` is, an estimate of its distance from one, and a status."""
-    point = _with_even_columns(nearby_point(align_ties(shrinkage, w), w))
-    shrinkage, squared_scale = point.shrinkage, point.scale[0] ** 2
+class Location(NamedTuple):
+    """The minimizer that some weights are, their own core, and an estimate of their distance."""
+
+    point: Point
+    core: Core
+    distance: Float[Array, ""]
+    status: Int32[Array, ""]
+
+
+def locate(shrinkage: Shrinkage, w: Weights) -> Location:
+    shrinkage = align_ties(shrinkage, w)
     core = shrinkage.to_core(w)
+    point = _with_even_columns(nearby_point(shrinkage, core))
+    squared_scale = point.scale[0] ** 2
 
     def filtered() -> tuple[Array, Array]:
         outgoing = jnp.sum((core[0] - point.frame * point.scale) ** 2, axis=0)
@@ -87,4 +98,4 @@ def locate(shrinkage: Shrinkage, w: Weights) -> tuple[Point, Float[Array, ""], I
         (shrinkage.on_threshold, at_precision(defect.dtype, Status.NOT_EXPONENTIAL)),
         (defect > minimizer_tolerance(defect), Status.NOT_A_MINIMIZER),
     )
-    return point, distance, status
+    return Location(point, core, distance, status)

@@ -49,7 +49,7 @@ class _Search(NamedTuple):
 
 def _onto_frames(shrinkage: Shrinkage, w: Weights, first: Array) -> tuple[Weights, Callable]:
     """A minimizer near `w`, and the projection on its tangent space."""
-    point = nearby_point(shrinkage, w)
+    point = nearby_point(shrinkage, shrinkage.to_core(w))
 
     def alternate(_: Array, frame: Array) -> Array:
         lengths = jnp.linalg.norm(frame, axis=0, keepdims=True)

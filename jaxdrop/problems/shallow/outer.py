@@ -13,11 +13,8 @@ from jaxdrop.numerics import linalg
 from jaxdrop.problems.results import Part
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, joined, listed, rounding_error
 from jaxdrop.problems.shallow.point import Point
-from jaxdrop.problems.shallow.shrinkage import Shrinkage
+from jaxdrop.problems.shallow.shrinkage import Core, Shrinkage
 from jaxdrop.problems.shallow.weights import Weights
-
-# The units' outgoing and incoming vectors along the fitted directions; they have no other part.
-Core = tuple[Float[Array, "r f"], Float[Array, "r f"]]
 
 
 def _layer_block(shrinkage: Shrinkage, vectors: Float[Array, "n f"]) -> Float[Array, "f f"]:
@@ -69,13 +66,13 @@ def slowest_tail_indices(shrinkage: Shrinkage) -> Int32[Array, " 2"]:
     return jnp.stack([shrinkage.rank, past])
 
 
-def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> Eigenvalues:
+def outer_eigenvalues(point: Point, core: Core, indices: Int32[Array, " k"]) -> Eigenvalues:
     """The f unused eigenvalues, then 2 f for each of the singular values `indices`."""
     shrinkage = point.shrinkage
     width, size = shrinkage.width, len(shrinkage.shrunk)
     # The eigenvalues of both Mu and Mv at a balanced point, ascending.
     closed_form = 2 * (shrinkage.threshold + jnp.pad(shrinkage.shrunk, (0, width - size))[::-1])
-    spare, core = abs(_spare_inputs(shrinkage)), shrinkage.to_core(w)
+    spare = abs(_spare_inputs(shrinkage))
 
     def exists(index: Array) -> Array:
         return _applies(shrinkage) & (index >= shrinkage.rank) & (index < len(shrinkage.singular))
@@ -109,10 +106,10 @@ def outer_eigenvalues(point: Point, w: Weights, indices: Int32[Array, " k"]) -> 
 
 
 def outer_direction(
-    shrinkage: Shrinkage, w: Weights, indices: Int32[Array, " k"], position: Array
+    shrinkage: Shrinkage, core: Core, indices: Int32[Array, " k"], position: Array
 ) -> Weights:
     """The eigenvector of entry `position` of `outer_eigenvalues`."""
-    width, core = shrinkage.width, shrinkage.to_core(w)
+    width = shrinkage.width
 
     def unused() -> Weights:
         vector = jnp.linalg.eigh(_unused_block(shrinkage, core))[1][:, position]

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.problems.shallow.frames import fit_rows
-from jaxdrop.problems.shallow.shrinkage import Shrinkage
+from jaxdrop.problems.shallow.shrinkage import Core, Shrinkage
 from jaxdrop.problems.shallow.weights import Weights
 
 
@@ -45,9 +45,9 @@ class Point(eqx.Module):
         return self.frame * (overlaps / self.shrinkage.share)
 
 
-def nearby_point(shrinkage: Shrinkage, w: Weights) -> Point:
-    """A point close to `w`, whose columns have equal lengths only if `w` is a minimizer."""
-    outgoing, incoming = shrinkage.to_core(w)
+def nearby_point(shrinkage: Shrinkage, core: Core) -> Point:
+    """A point close to `core`. Its columns have equal lengths only if that is a minimizer's."""
+    outgoing, incoming = core
     # Unlike the ratio |u|/|v|, the imbalance is insensitive to noise in the smaller vector.
     log_scale = jnp.arcsinh(jnp.sum(outgoing**2 - incoming**2, axis=0) / (2 * shrinkage.share)) / 2
     scale = jnp.exp(log_scale)[None]

@@ -12,6 +12,9 @@ from jaxtyping import Array, Bool, Float, Int32
 from jaxdrop.numerics import linalg
 from jaxdrop.problems.shallow.weights import Weights
 
+# The units' outgoing and incoming vectors along the fitted directions.
+Core = tuple[Float[Array, "r f"], Float[Array, "r f"]]
+
 
 class Shrinkage(eqx.Module):
     """The product at every minimizer, `left diag(shrunk) right'`.
@@ -76,7 +79,7 @@ class Shrinkage(eqx.Module):
         size = len(self.shrunk)
         return Weights(incoming.T @ self.right[:, :size].T, self.left[:, :size] @ outgoing)
 
-    def to_core(self, w: Weights) -> tuple[Float[Array, "r f"], Float[Array, "r f"]]:
+    def to_core(self, w: Weights) -> Core:
         """The coordinates of u_i and of v_i along the fitted directions."""
         size, fitted = len(self.shrunk), self.fitted[:, None]
         outgoing = linalg.transposed(self.left[:, :size]) @ w.w2

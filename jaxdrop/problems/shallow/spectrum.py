@@ -45,7 +45,7 @@ def _status(
 
 def slowest_mode(shrinkage: Shrinkage, factor: Array, w: Weights, part: Part | None) -> Mode:
     """The slowest mode of the risk with rescaled masks, its eigenvalue multiplied by `factor`."""
-    point, distance, status = locate(shrinkage, w)
+    point, vectors, distance, status = locate(shrinkage, w)
     shrinkage = point.shrinkage
 
     def unfiltered() -> tuple[Eigenvalues, Weights, Array]:
@@ -56,7 +56,7 @@ def slowest_mode(shrinkage: Shrinkage, factor: Array, w: Weights, part: Part | N
         return found.take(position[None]), factors.direction(position), zeros
 
     indices = outer.slowest_tail_indices(shrinkage)
-    outside = outer.outer_eigenvalues(point, w, indices).within(part)
+    outside = outer.outer_eigenvalues(point, vectors, indices).within(part)
     rival = jnp.min(outside.or_infinity())
     inner, inner_direction, zeros = jax.lax.cond(
         shrinkage.penalty == 0, unfiltered, lambda: core.slowest_core_mode(point, rival)
@@ -66,7 +66,7 @@ def slowest_mode(shrinkage: Shrinkage, factor: Array, w: Weights, part: Part | N
     direction = jax.lax.cond(
         position == 0,
         lambda: trees.scale(1 / trees.norm(inner_direction), inner_direction),
-        lambda: outer.outer_direction(shrinkage, w, indices, position - 1),
+        lambda: outer.outer_direction(shrinkage, vectors, indices, position - 1),
     )
     zeros += outer.outer_zeros(shrinkage)
     status = _status(status, found, zeros)
@@ -92,7 +92,7 @@ def whole_spectrum(shrinkage: Shrinkage, factor: Array, w: Weights) -> Spectrum:
             f"{MAX_ORDER:,}; sharp_rate gives the smallest eigenvalue at any size"
         )
     size = max(order, (min(outputs, width) + 1) * (min(inputs, width) + 1))
-    point, distance, status = locate(shrinkage, w)
+    point, vectors, distance, status = locate(shrinkage, w)
     shrinkage = point.shrinkage
 
     def unfiltered() -> tuple[Eigenvalues, Array]:
@@ -105,7 +105,7 @@ def whole_spectrum(shrinkage: Shrinkage, factor: Array, w: Weights) -> Spectrum:
 
     inner, zeros = jax.lax.cond(shrinkage.penalty == 0, unfiltered, filtered)
     indices = jnp.arange(len(shrinkage.singular), dtype=jnp.int32)
-    found = joined(inner, outer.outer_eigenvalues(point, w, indices))
+    found = joined(inner, outer.outer_eigenvalues(point, vectors, indices))
     found = found.take(jnp.argsort(found.or_infinity()))
     real = found.multiplicities > 0
     values = jnp.where(real, found.values, jnp.max(found.values, where=real, initial=0))

@@ -12,7 +12,7 @@ from jaxdrop.numerics.averages import average
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_floats
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES
+from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, as_samples
 from jaxdrop.problems.network import as_examples
 
 _NUMBERS_AT_ONCE = 2**23
@@ -109,7 +109,7 @@ def audit(
     [2.25] [1.25] [1.5]
     """
     targets = None if targets is None else as_examples(as_floats("targets", targets))
-    samples = as_count("samples", samples, least=2)
+    samples = as_samples(samples)
     return call(_audit, key, model, as_inputs(model, inputs), targets, samples, throw=throw)
 
 

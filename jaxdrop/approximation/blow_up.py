@@ -28,6 +28,13 @@ from jaxdrop.numerics.lattice import binomial_share, fast_key
 _MAX_EVALUATIONS = 2**30
 
 
+def _check_evaluations(count: int) -> None:
+    if count > _MAX_EVALUATIONS:
+        raise ValueError(
+            f"an output takes {count:,} evaluations; the limit is {_MAX_EVALUATIONS:,}"
+        )
+
+
 class BlowUp(AbstractRandomModel):
     """`Y = mean over copies of sum_U a_U psi(1_U * f)`, with independent masks of zeros and ones.
 
@@ -67,10 +74,7 @@ class BlowUp(AbstractRandomModel):
     def _over_subsets(self, term: Any, keep_probs: Array, copies: int) -> Array:
         """The mean over copies of `sum_U a_U term(index, U)`."""
         check_blocks(blocks := len(keep_probs))
-        if (count := copies << blocks) > _MAX_EVALUATIONS:
-            raise ValueError(
-                f"an output takes {count:,} evaluations; the limit is {_MAX_EVALUATIONS:,}"
-            )
+        _check_evaluations(count := copies << blocks)
         coefficients = independent_coefficients(keep_probs)
 
         def weighted(index: Array, _: None) -> Array:
@@ -104,6 +108,7 @@ class BlowUp(AbstractRandomModel):
 
         if not self.sample_subsets:
             return self._over_subsets(term, keep_probs, self.copies)
+        _check_evaluations(self.copies)
         total = chunks.sum_over(signed, self.copies, EVALUATIONS_AT_ONCE)
         return jnp.prod(2 / keep_probs - 1).astype(total.dtype) * total / self.copies
 

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import numpy.lib.format as npy
 
 from jaxdrop.data.columns import choose_columns
 from jaxdrop.data.dataset import MAX_ENTRIES, Dataset, check_size, make_dataset
@@ -30,27 +31,43 @@ def _choose_arrays(names: list[str], targets: list[str]) -> tuple[str, str]:
     return rest[0] if len(rest) == 1 else _find_array(rest, _INPUT_NAMES, "inputs"), output
 
 
+def _check_shape(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if shape:
+        check_size(shape[0], math.prod(shape[1:]) * len(dtype.names or "1"))
+
+
+def _check_packed(archive: zipfile.ZipFile, name: str) -> None:
+    """By its header, so that an array's size is known before it is unpacked."""
+    if f"{name}.npy" in archive.namelist():
+        with archive.open(f"{name}.npy") as stream:
+            short = npy.read_magic(stream) == (1, 0)
+            read = npy.read_array_header_1_0 if short else npy.read_array_header_2_0
+            shape, _, dtype = read(stream)
+        _check_shape(shape, dtype)
+
+
 def read_npz(path: Path, targets: list[str], classes: bool | None) -> Dataset:
     """The arrays `x` and `y`, or their usual synonyms."""
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > 8 * MAX_ENTRIES:
             raise ValueError(f"it unpacks to over {8 * MAX_ENTRIES:,} bytes; use a subset")
-    with np.load(path, allow_pickle=False) as arrays:
-        given, output = _choose_arrays(arrays.files, targets)
-        x, y = np.asarray(arrays[given]), np.asarray(arrays[output])
+        with np.load(path, allow_pickle=False) as arrays:
+            given, output = _choose_arrays(arrays.files, targets)
+            for name in given, output:
+                _check_packed(archive, name)
+            x, y = np.asarray(arrays[given]), np.asarray(arrays[output])
     return make_dataset(x, y, f"{path}, target {output!r}", classes)
 
 
 def _read_array(path: Path) -> np.ndarray:
     """Mapped first, so that its size is known before it is read."""
     try:
-        mapped = np.lib.format.open_memmap(path, mode="r")
+        mapped = npy.open_memmap(path, mode="r")
     except ValueError as fault:
         raise ValueError(
             f"{path.name} is not a whole .npy file of numbers or text: {fault}"
         ) from fault
-    if mapped.ndim:
-        check_size(len(mapped), math.prod(mapped.shape[1:]) * len(mapped.dtype.names or "1"))
+    _check_shape(mapped.shape, mapped.dtype)
     return np.array(mapped)
 
 

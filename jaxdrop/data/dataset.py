@@ -29,9 +29,13 @@ class Dataset:
     classes: bool
 
 
+def within_limits(samples: int, columns: int) -> bool:
+    return columns <= MAX_COLUMNS and samples * columns <= MAX_ENTRIES
+
+
 def check_size(samples: int, columns: int) -> None:
     """Refuse a matrix that is too large to whiten, before it is allocated."""
-    if columns > MAX_COLUMNS or samples * columns > MAX_ENTRIES:
+    if not within_limits(samples, columns):
         raise ValueError(
             f"{samples:,} samples of {columns:,} columns are past the limits of "
             f"{MAX_COLUMNS:,} columns and {MAX_ENTRIES:,} numbers; use a subset"

@@ -64,7 +64,10 @@ def _has_numbers_for_names(row: _Row, usual_text: int | float) -> bool:
 
 
 def _layout(lines: list[str], separator: str, decimal: str) -> Layout | None:
-    rows = _rows(lines, separator, decimal)
+    try:
+        rows = _rows(lines, separator, decimal)
+    except csv.Error:  # under the wrong separator, a wide table's line is one overlong cell
+        return None
     if not any(len(row.numbers) for row in rows):
         return None
     columns = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
@@ -88,6 +91,12 @@ def _layout(lines: list[str], separator: str, decimal: str) -> Layout | None:
     return (
         Layout(separator, decimal, data[0].start, header, columns, share) if columns > 1 else None
     )
+
+
+def most_columns(text: str) -> int:
+    """A cheap bound on the columns of every candidate layout."""
+    lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    return 1 + max(line.count(separator) for line in lines for separator in _SEPARATORS)
 
 
 def candidate_layouts(text: str) -> list[Layout]:

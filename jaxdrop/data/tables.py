@@ -8,10 +8,18 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop.data.columns import choose_columns
-from jaxdrop.data.dataset import Dataset, check_size, make_dataset
-from jaxdrop.data.layouts import Layout, as_numbers, candidate_layouts, check_decimal_mark
+from jaxdrop.data.dataset import Dataset, check_size, make_dataset, within_limits
+from jaxdrop.data.layouts import (
+    Layout,
+    as_numbers,
+    candidate_layouts,
+    check_decimal_mark,
+    most_columns,
+)
 
 _MISSING_LABELS = "", "na", "nan", "n/a", "#n/a", "null", "?"
+# The characters that tell a table's width, and the bytes in which its lines are counted.
+_HEAD, _BLOCK = 2**21, 2**22
 
 
 class _Table(NamedTuple):
@@ -78,7 +86,19 @@ def _parse(text: str, layout: Layout, targets: list[str], ignore: list[str]) -> 
     return _Table(np.delete(numbers, chosen, axis=1), y, [names[i] for i in chosen])
 
 
+def _check_unread(path: Path) -> None:
+    """Refuse a table that is too large by its first lines, before the whole is in memory."""
+    with path.open("rb") as stream:
+        lines = sum(block.count(b"\n") for block in iter(lambda: stream.read(_BLOCK), b""))
+    with path.open(encoding="utf-8-sig") as text:
+        head = text.read(_HEAD)
+    if not within_limits(lines, most_columns(head)) and (layouts := candidate_layouts(head)):
+        check_size(lines, layouts[0].columns)
+
+
 def read_table(path: Path, targets: list[str], ignore: list[str], classes: bool | None) -> Dataset:
+    if path.stat().st_size > _HEAD:  # a pipe has no size, and can be read only once
+        _check_unread(path)
     text = path.read_text(encoding="utf-8-sig")
     layouts = candidate_layouts(text)
     if not layouts:

@@ -12,14 +12,14 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jaxdrop.diagnostics.lengthening import lengthening, mean_gaussian_norm
 from jaxdrop.numerics import chunks, models, trees
-from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.calls import call, compiled
 from jaxdrop.numerics.checks import as_count
-from jaxdrop.numerics.lattice import fast_key
 from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.general.spectrum import DENSE_AT_MOST
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss
+from jaxdrop.problems.monte_carlo import Sampling, as_samples
 from jaxdrop.problems.network import Network
 
 # Gradients are held in blocks of at most this many bytes, and computed again when needed.
@@ -69,14 +69,17 @@ class GradientNoise(Result):
         largest = self.variances[0]
         return jnp.stack([self.variances[jnp.maximum(self.rank - 1, 0)], largest])
 
+    @compiled
     def squared_norm_bounds(self) -> Float[Array, " 2"]:
         """The rank times the least and the largest positive variance, around `trace`."""
         return self.rank.astype(self.variances.dtype) * self._ends()
 
+    @compiled
     def norm_bounds(self) -> Float[Array, " 2"]:
         """Bounds on `E |e|`, if the noise is normal, as it is for large batches."""
         return mean_gaussian_norm(self.rank).astype(self.variances.dtype) * jnp.sqrt(self._ends())
 
+    @compiled
     def norm_limit(self, failure_prob: Any) -> Float[Array, ""]:
         """A length that `|g + e|` exceeds with at most this chance, if the noise is normal."""
         typical = jnp.sqrt(trees.inner(self.gradient, self.gradient) + self.trace)
@@ -189,12 +192,9 @@ def _mask_noise(
     batch_size: int | None,
     whole: bool,
 ) -> GradientNoise:
-    masked, key = MaskedLoss(problem.network(w), w, batch_size).for_sampling(), fast_key(key)
-
-    def loss(w: Any, index: Array) -> Array:
-        return masked.lattice_mean(w, jax.random.fold_in(key, index), 1, 1)
-
-    return _noise(loss, w, samples, None, whole)
+    masked = MaskedLoss(problem.network(w), w, batch_size)
+    draws = Sampling(samples, stratify=False).lattices(key, masked)
+    return _noise(draws.risk, w, samples, None, whole)
 
 
 def mask_noise(
@@ -216,7 +216,7 @@ def mask_noise(
     True
     """
     sizes = (
-        as_count("samples", samples, 2),
+        as_samples(samples),
         None if batch_size is None else as_count("batch_size", batch_size),
     )
     return call(_mask_noise, key, problem, checked(problem, w), *sizes, covariance, throw=throw)

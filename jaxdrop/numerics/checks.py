@@ -51,7 +51,7 @@ def as_callable(name: str, function: Any) -> Any:
     return jax.tree_util.Partial(function) if plain and jax.tree.leaves(function) else function
 
 
-def as_count(name: str, value: Any, least: int = 1) -> int:
+def as_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     """`value` as a Python integer; it fixes a shape, so it cannot be traced."""
     try:
         count = operator.index(value)
@@ -59,6 +59,8 @@ def as_count(name: str, value: Any, least: int = 1) -> int:
         raise ValueError(f"{name} must be a static whole number, not {value!r}") from None
     if count < least:
         raise ValueError(f"{name} must be at least {least}, not {count}")
+    if most is not None and count > most:
+        raise ValueError(f"{name} must be in [{least}, {most}], not {count}")
     return count
 
 

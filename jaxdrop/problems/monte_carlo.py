@@ -1,7 +1,7 @@
 """Unbiased estimates of the risk and its derivatives, with standard errors."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -47,6 +47,15 @@ class Estimate(Result):
         return f"standard error {error:.2g} after {self.samples:,} samples" if short else ""
 
 
+class Lattices(NamedTuple):
+    """`number` lattices of `points` masks, `at_once` to a chunk; `risk(w, index)` is one's mean."""
+
+    number: int
+    points: int
+    at_once: int
+    risk: Callable[[Any, Array], Array]
+
+
 class Sampling(eqx.Module):
     """How many masks to draw, and how."""
 
@@ -55,21 +64,27 @@ class Sampling(eqx.Module):
     chunk_size: int | None = eqx.field(static=True, default=None)
     stratify: bool = eqx.field(static=True, default=True)
 
+    def lattices(self, key: PRNGKeyArray, masked: MaskedLoss) -> Lattices:
+        """One round. Lattice i is keyed by i alone, so chunks change only the order of a sum."""
+        first = self.samples if self.precision is None else min(self.samples, DEFAULT_SAMPLES)
+        number, points = lattice_sizes(first) if self.stratify else (first, 1)
+        key, masked = fast_key(key), masked.for_sampling()
+        at_once, chunk = masked.footprint.at_once(points, self.chunk_size)
+
+        def risk(w: Any, index: Array) -> Array:
+            return masked.lattice_mean(w, jax.random.fold_in(key, index), points, chunk)
+
+        return Lattices(number, points, at_once, risk)
+
     def estimate(
         self, key: PRNGKeyArray, masked: MaskedLoss, w: Any, quantity: Quantity
     ) -> Estimate:
-        """Lattice i is keyed by i alone, so chunks change nothing but the order of a sum."""
-        first = self.samples if self.precision is None else min(self.samples, DEFAULT_SAMPLES)
-        count, points = lattice_sizes(first) if self.stratify else (first, 1)
-        key, masked, rest = fast_key(key), masked.for_sampling(), models.frozen(w)
-        lattices, chunk = masked.footprint.at_once(points, self.chunk_size)
+        (number, points, at_once, risk), rest = self.lattices(key, masked), models.frozen(w)
 
         def replicate(index: Array) -> Any:
-            def risk(state: Any) -> Array:
-                own = jax.random.fold_in(key, index)
-                return masked.lattice_mean(eqx.combine(state, rest), own, points, chunk)
-
-            return quantity(risk, models.trainable(w))
+            return quantity(
+                lambda state: risk(eqx.combine(state, rest), index), models.trainable(w)
+            )
 
         def coarse(found: Average) -> Array:
             error = trees.norm(found.standard_error())
@@ -78,7 +93,7 @@ class Sampling(eqx.Module):
         def again(found: Average) -> Array:
             return coarse(found) & (found.replicates * points < self.samples)
 
-        found = average(replicate, count, lattices, again=None if self.precision is None else again)
+        found = average(replicate, number, at_once, again=None if self.precision is None else again)
         status = first_status(
             (~jnp.isfinite(trees.norm(constant(found.mean))), Status.INVALID_INPUT),
             (self.precision is not None and coarse(found), Status.TOO_FEW_SAMPLES),
@@ -87,12 +102,15 @@ class Sampling(eqx.Module):
         return Estimate(value, error, found.replicates * points, status=status)
 
 
+def as_samples(samples: Any) -> int:
+    return as_count("samples", samples, least=2, most=_MOST_SAMPLES)
+
+
 def as_sampling(samples: Any, precision: Any, chunk_size: Any, stratify: bool) -> Sampling:
     if samples is None:
         samples = DEFAULT_SAMPLES if precision is None else _PRECISION_SAMPLES
-    as_scalar("samples", as_count("samples", samples, least=2), 2, _MOST_SAMPLES, "[]")
     return Sampling(
-        int(samples),
+        as_samples(samples),
         None if precision is None else as_scalar("precision", precision),
         None if chunk_size is None else as_count("chunk_size", chunk_size),
         bool(stratify),

@@ -10,7 +10,6 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.numerics import chunks, models, trees
-from jaxdrop.numerics.lattice import fast_key, lattice_sizes
 from jaxdrop.numerics.status import Status, failed
 from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.general.spectrum import Analysis
@@ -38,15 +37,8 @@ class Sampled(AbstractProblem):
         return self.problem.network(w)
 
     def risk(self, w: Any) -> Float[Array, ""]:
-        masked = MaskedLoss(self.network(w), w).for_sampling()
-        count, points = lattice_sizes(self.sampling.samples)
-        lattices, chunk = masked.footprint.at_once(points, self.sampling.chunk_size)
-        key = fast_key(self.key)
-
-        def lattice(index: Array, _: None) -> Float[Array, ""]:
-            return masked.lattice_mean(w, jax.random.fold_in(key, index), points, chunk)
-
-        return chunks.sum_over(lattice, count, lattices) / count
+        number, _, at_once, risk = self.sampling.lattices(self.key, MaskedLoss(self.network(w), w))
+        return chunks.sum_over(lambda index, _: risk(w, index), number, at_once) / number
 
     def witness(self, key: PRNGKeyArray) -> "Sampled":
         # Mixed with our own key, since a caller may well pass the same one to both.

@@ -7,8 +7,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.rates.runs import DEFAULT_STD, MAX_WIDTH, FilterName, Run, Start
 
@@ -38,21 +36,25 @@ class DescentProtocol:
 
     def __post_init__(self) -> None:
         as_scalar("step_size", self.step_size)
-        as_scalar("max_steps", as_count("max_steps", self.max_steps), 1, _MAX_DESCENT_STEPS, "[]")
+        as_count("max_steps", self.max_steps, most=_MAX_DESCENT_STEPS)
         as_scalar("tolerance", self.tolerance, ends="[)")
         as_scalar("window", self.window, 0, 1, "(]")
 
 
+def _is_several(values: Any) -> bool:
+    scalar = isinstance(values, str) or getattr(values, "shape", None) == ()
+    return isinstance(values, Iterable) and not scalar
+
+
 def _axis(name: str, values: Any, convert: Callable[[Any], Any]) -> list[Any]:
     """One value or several, checked, sorted and without repeats."""
-    several = (
-        isinstance(values, Iterable)
-        and getattr(values, "shape", None) != ()
-        and not isinstance(values, str)
-    )
-    if not (found := {convert(value) for value in (values if several else [values])}):
+    # One past the limit is enough to refuse, however long the axis is.
+    given = list(itertools.islice(values, MAX_RUNS + 1)) if _is_several(values) else [values]
+    if not given:
         raise ValueError(f"{name} is empty")
-    return sorted(found)
+    if len(given) > MAX_RUNS:
+        raise ValueError(f"{name} has more values than the limit of {MAX_RUNS:,} runs")
+    return sorted(set(map(convert, given)))
 
 
 def _choices(name: str, values: Any, allowed: type[enum.StrEnum]) -> list[str]:
@@ -65,7 +67,7 @@ def _choices(name: str, values: Any, allowed: type[enum.StrEnum]) -> list[str]:
 
 
 def _width(value: Any) -> int:
-    return int(as_scalar("width", as_count("width", value), 1, MAX_WIDTH, "[]"))
+    return as_count("width", value, most=MAX_WIDTH)
 
 
 def _keep_prob(value: Any) -> float:
@@ -93,8 +95,8 @@ class Grid:
         rates = _choices("rates", given["rates"], Measure)
         if descent is not None and Measure.DESCENT not in rates:
             raise ValueError("a descent protocol needs 'descent' among the rates")
-        if np.ndim(seeds) == 0:
-            seeds = range(int(as_scalar("seeds", as_count("seeds", seeds), 1, MAX_RUNS, "[]")))
+        if not _is_several(seeds):
+            seeds = range(as_count("seeds", seeds, most=MAX_RUNS))
         grid = cls(
             widths=_axis("widths", given["widths"], _width),
             keep_probs=_axis("keep_probs", given["keep_probs"], _keep_prob),

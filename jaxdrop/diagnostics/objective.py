@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
@@ -24,6 +25,13 @@ class Flat(NamedTuple):
     point: Float[Array, " n"]
     unravel: Callable[[Array], Any]
     expand: Callable[[Array], Any]
+
+    def gradient(self, point: Array) -> Array:
+        return jax.grad(self.loss)(point)
+
+    def descend(self, point: Array, step_size: Any) -> Array:
+        """One step of plain descent."""
+        return point - jnp.asarray(step_size, point.dtype) * self.gradient(point)
 
 
 def flatten(problem: AbstractProblem, w: Any) -> Flat:

@@ -16,6 +16,7 @@ from jaxdrop.numerics.checks import as_count, as_scalar, finite
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.leading import leading_eigenpairs
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
+from jaxdrop.problems.general.stationary import hessian_times
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.rates.eigenvalue import as_rayleigh_quotient
 
@@ -42,7 +43,7 @@ class Search(eqx.Module):
 
     def __init__(self, count: Any, tolerance: Any, w: Any) -> None:
         size = sum(leaf.size for leaf in jax.tree.leaves(models.trainable(w)))
-        self.count = int(as_scalar("count", as_count("count", count), 1, size, "[]"))
+        self.count = as_count("count", count, most=size)
         default = 1e-6 if trees.dtype_of(w) == jnp.float64 else 1e-3
         self.tolerance = as_scalar("tolerance", default if tolerance is None else tolerance, 0, 1)
 
@@ -52,7 +53,7 @@ class Search(eqx.Module):
     def at(self, flat: Flat, point: Array, earlier: Array) -> tuple[TopEigenvalues, Array]:
         """The eigenvalues at `point` and their vectors in rows, given those at a point nearby."""
         # The forward and backward passes are made once, and not for every product.
-        _, hessian = jax.linearize(jax.grad(flat.loss), point)
+        _, hessian = jax.linearize(flat.gradient, point)
         tolerance = jnp.asarray(self.tolerance, point.dtype)
         (values, vectors, residuals), settled = leading_eigenpairs(hessian, earlier, tolerance)
         status = first_status(
@@ -124,14 +125,13 @@ def _drift(
     problem: AbstractProblem, w: Any, vectors: Any, step_size: Any
 ) -> Float[Array, " count"]:
     flat = flatten(problem, w)
-    gradient = jax.grad(flat.loss)
 
     def drift(direction: Any) -> Array:
         vector = ravel_pytree(direction)[0]
         return jax.jvp(
-            lambda point: vector @ jax.jvp(gradient, (point,), (vector,))[1],
+            lambda point: vector @ hessian_times(flat.gradient, point, vector),
             (flat.point,),
-            (-jnp.asarray(step_size, vector.dtype) * gradient(flat.point),),
+            (-jnp.asarray(step_size, vector.dtype) * flat.gradient(flat.point),),
         )[1]
 
     return jax.lax.map(drift, vectors)

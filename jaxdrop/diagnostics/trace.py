@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
@@ -11,11 +10,12 @@ from jaxdrop.diagnostics.objective import as_objective, flatten
 from jaxdrop.diagnostics.spectrum import Search
 from jaxdrop.dynamics.stepping import take_steps
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS
-from jaxdrop.numerics import chunks, trees
+from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.general.spectrum import check_dense_size
+from jaxdrop.problems.general.stationary import dense_hessian
 from jaxdrop.problems.interface import AbstractProblem
 
 
@@ -51,12 +51,12 @@ def _spectrum_trace(
     records: int,
 ) -> SpectrumTrace:
     flat = flatten(problem, w0)
-    gradient, step_size = jax.grad(flat.loss), jnp.asarray(step_size, flat.point.dtype)
+    step_size = jnp.asarray(step_size, flat.point.dtype)
     if search is None:
         check_dense_size(len(flat.point), "leave out dense=True")
 
     def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        return carry[0] - step_size * gradient(carry[0]), carry[1]
+        return flat.descend(carry[0], step_size), carry[1]
 
     def record(count: Array, carry: tuple[Array, Any]) -> tuple[tuple[Array, Any], Any]:
         point, earlier = carry
@@ -64,8 +64,7 @@ def _spectrum_trace(
             found, vectors = search.at(flat, point, earlier)
             figures = count, flat.loss(point), found.values, None, found.status
             return (point, jnp.where(found.ok, vectors, 0)), figures
-        basis = jnp.eye(len(point), dtype=point.dtype)
-        values = jnp.linalg.eigvalsh(chunks.map_over(jax.linearize(gradient, point)[1], basis, 32))
+        values = jnp.linalg.eigvalsh(dense_hessian(flat.gradient, point))
         zero = 100 * trees.epsilon(values) * jnp.max(jnp.abs(values))
         negatives = jnp.sum(values < -zero, dtype=jnp.int32)
         return carry, (count, flat.loss(point), values[::-1], negatives, jnp.int32(Status.OK))

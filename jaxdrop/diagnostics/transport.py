@@ -36,12 +36,11 @@ def _transport(
     problem: AbstractProblem, w0: Any, direction: Any, step_size: Any, steps: int
 ) -> Transport:
     flat = flatten(problem, w0)
-    gradient, step_size = jax.grad(flat.loss), jnp.asarray(step_size, flat.point.dtype)
 
     def end_of(start: Array) -> Array:
         # Reverse mode keeps the records and one stretch, so this many of them need least memory.
         return take_steps(
-            lambda _, point: point - step_size * gradient(point),
+            lambda _, point: flat.descend(point, step_size),
             lambda _, point: (point, None),
             trees.all_finite,
             start,
@@ -51,7 +50,7 @@ def _transport(
 
     vector = ravel_pytree(direction)[0]
     (end, moved), pull = jax.vjp(lambda w, v: jax.jvp(end_of, (w,), (v,)), flat.point, vector)
-    slope, bent = jax.jvp(gradient, (end,), (moved,))
+    slope, bent = jax.jvp(flat.gradient, (end,), (moved,))
     # `moved` is linear in the direction, so its cotangent there is M'; in the start, Hess(phi).
     pairs = jnp.stack([0 * bent, bent]), jnp.stack([bent, slope])
     (_, hessian), (pulled_back, _) = jax.lax.map(pull, pairs)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, at_precision, first_status
-from jaxdrop.problems.general.stationary import Found, Stationary, hessian_times
+from jaxdrop.problems.general.stationary import Found, Stationary, dense_hessian, hessian_times
 
 _RETURN_STEPS = 8
 
@@ -47,7 +47,7 @@ def _zeros_are_flat(
 
 
 def dense_eigenvalues(at: Stationary) -> Found:
-    hessian = at.hessian_rows(jnp.eye(len(at.point), dtype=at.point.dtype))
+    hessian = dense_hessian(at.gradient, at.point)
     values, vectors = jnp.linalg.eigh(hessian)
     residuals = jnp.linalg.norm(hessian @ vectors - vectors * values[None], axis=0)
     zero = jnp.abs(values) <= at.zero_level

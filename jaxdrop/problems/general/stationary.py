@@ -23,6 +23,16 @@ def hessian_times(gradient: Callable[[Array], Array], point: Vector, vector: Vec
     return jax.jvp(gradient, (point,), (vector,))[1]
 
 
+def hessian_rows(
+    gradient: Callable[[Array], Array], point: Vector, rows: Float[Array, "k n"]
+) -> Float[Array, "k n"]:
+    return chunks.map_over(lambda row: hessian_times(gradient, point, row), rows, _PRODUCTS_AT_ONCE)
+
+
+def dense_hessian(gradient: Callable[[Array], Array], point: Vector) -> Float[Array, "n n"]:
+    return hessian_rows(gradient, point, jnp.eye(len(point), dtype=point.dtype))
+
+
 @dataclasses.dataclass(frozen=True)
 class Stationary:
     """A point with the scales that say what is zero there.
@@ -58,7 +68,7 @@ class Stationary:
         return hessian_times(self.gradient, self.point, vector)
 
     def hessian_rows(self, rows: Float[Array, "k n"]) -> Float[Array, "k n"]:
-        return chunks.map_over(self.hessian, rows, _PRODUCTS_AT_ONCE)
+        return hessian_rows(self.gradient, self.point, rows)
 
     def has_kink(self) -> Bool[Array, ""]:
         """Whether the gradient's departure from its tangent fails to shrink with the square."""

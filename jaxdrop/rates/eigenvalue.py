@@ -3,15 +3,16 @@
 from typing import Any
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxdrop.numerics import models, trees
-from jaxdrop.numerics.calls import call, precise
-from jaxdrop.numerics.checks import as_count, finite
+from jaxdrop.numerics.calls import call, precise, raise_on_failure
+from jaxdrop.numerics.checks import as_count, finite, is_concrete
 from jaxdrop.numerics.derivatives import constant, without_derivative
-from jaxdrop.numerics.status import StatusError
+from jaxdrop.numerics.status import Status
 from jaxdrop.problems.coordinates import plain_coordinates
-from jaxdrop.problems.interface import AbstractProblem, checked, shaped
+from jaxdrop.problems.interface import AbstractProblem, as_problem, checked, shaped
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 
 
@@ -53,6 +54,20 @@ def sharp_rate_kernel(problem: AbstractProblem, w: Any, part: Part | None = None
     )
 
 
+def _call_then_scan(kernel: Any, problem: AbstractProblem, w: Any, *args: Any, throw: bool) -> Any:
+    """`call` on `checked` weights, for a kernel that fails on any NaN among them.
+
+    The scan is a tenth of a rate's time and a copy from the device, so it waits for a failure.
+    """
+    w = shaped(problem, w)
+    result = call(kernel, problem, w, *args, throw=False)
+    if not is_concrete(result.status) or np.asarray(result.status).max() > Status.EXTRA_ZEROS:
+        finite("weights", w)
+        if throw:
+            raise_on_failure(result)
+    return result
+
+
 def sharp_rate(
     problem: AbstractProblem, w: Any, *, part: Part | None = None, throw: bool = True
 ) -> Rate:
@@ -69,13 +84,7 @@ def sharp_rate(
     0.1211 CORE
     """
     part = None if part is None else Part(part)
-    w = shaped(problem, w)
-    try:
-        return call(sharp_rate_kernel, problem, w, part, throw=throw)
-    except StatusError:
-        # A scan for NaN is a tenth of this call and a copy from the device, so it waits for need.
-        finite("weights", w)
-        raise
+    return _call_then_scan(sharp_rate_kernel, problem, w, part, throw=throw)
 
 
 def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mode:
@@ -84,7 +93,7 @@ def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mod
     >>> jd.slowest_mode(problem, w).direction.w1.shape
     (4, 3)
     """
-    return call(type(problem).slowest_mode, problem, checked(problem, w), throw=throw)
+    return _call_then_scan(type(as_problem(problem)).slowest_mode, problem, w, throw=throw)
 
 
 def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Spectrum:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,13 +10,24 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-# Most kernels run once on small arrays, so optimising them costs more than it saves. The level
-# would slow an accelerator's kernels too. `XLA_FLAGS= make test` compiles as users do.
-if os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins"):
-    flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+# Most kernels run once on small arrays, so optimising them costs more than it saves. An accelerator
+# is left alone, and `XLA_FLAGS= make test` compiles as users do.
+_ON_CPU = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
+if _ON_CPU and "XLA_FLAGS" not in os.environ:
+    flags = [
+        "--xla_backend_optimization_level=1",
+        "--xla_cpu_parallel_codegen_split_count=1",
+        # A loop on small arrays becomes one kernel, in place of a dispatch for each operation.
+        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536",
+    ]
     if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
         flags.append("--xla_cpu_use_fusion_emitters=false")
-    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+    # Level 0, by the one setting that a test can undo. Workers and subprocesses inherit both.
+    os.environ.update(XLA_FLAGS=" ".join(flags), JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    jax.config.update("jax_disable_most_optimizations", True)
+
+# Workers fill the cores, and idle BLAS threads would spin against them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -24,12 +36,28 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
+_optimising = jax.make_user_context(False)
+_maps_counted_at = 0.0
+
+
+@pytest.fixture
+def optimised():
+    """For a test that computes for longer than it compiles. It gets kernels of its own."""
+    disabled = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    with _optimising(disabled):
+        yield
+    jax.config.update("jax_disable_most_optimizations", disabled)
+
 
 @pytest.fixture(autouse=True)
 def _release_compiled_code():
     """Each compiled kernel takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    global _maps_counted_at
     yield
-    maps = Path("/proc/self/maps")
+    if time.monotonic() < _maps_counted_at + 2:  # counting takes longer than most tests
+        return
+    _maps_counted_at, maps = time.monotonic(), Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
         gc.collect()

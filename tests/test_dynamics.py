@@ -69,6 +69,7 @@ def test_no_solver_rattles_above_the_goal(solver):
 
 
 @pytest.mark.parametrize("std", [1e-15, 1e-3, 10.0])
+@pytest.mark.usefixtures("optimised")
 def test_flow_converges_from_tiny_and_from_large_starts(std):
     problem = small()
     run = jd.gradient_flow(problem, jd.sample_weights(KEY, problem, std=std))

@@ -92,6 +92,7 @@ def test_a_saddle_has_no_rate():
 
 
 @pytest.mark.parametrize("gap", [0.0, 1e-10])
+@pytest.mark.usefixtures("optimised")
 def test_a_mode_too_slow_to_simulate_is_not_passed_over(gap):
     problem = small(0.5, singular=(0.8, 0.4, 0.2 - gap))  # alpha = 0.2
     rate = jd.simulated_rate(KEY, problem, jd.sample_minimizer(KEY, problem), throw=False)

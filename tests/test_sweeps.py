@@ -72,6 +72,7 @@ def test_the_descent_protocol_is_a_plain_loop_and_a_fit():
     assert_allclose(row.descent, -np.polyfit(0.02 * steps[tail], np.log(norms)[tail], 1)[0], 1e-5)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_failed_run_is_a_row():
     options = {"rates": ["eigenvalue", "descent"], "descent": DescentProtocol(1e-4, 5000)}
     table = jd.sweep(TARGET, widths=4, keep_probs=0.5, seeds=1, stds=[0, 0.1, 1e3], **options)
@@ -167,7 +168,7 @@ def test_files_that_are_not_the_sweeps_are_left_alone(tmp_path, name, edit, mess
         ({"widths": []}, "widths is empty"),
         ({"keep_probs": [0.5, 1.5]}, "keep_prob must be in"),
         ({"filters": "cutout"}, "among dropout, dropconnect"),
-        ({"seeds": 10**6}, "2,000,000 runs"),
+        ({"seeds": 1000, "stds": list(range(1000))}, "2,000,000 runs"),
         ({"descent": DescentProtocol()}, "among the rates"),
     ],
 )
@@ -198,6 +199,7 @@ def launch(folder, name, devices, *options):
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": str(devices),
         "JAX_COMPILATION_CACHE_DIR": str(Path(__file__).parents[1] / ".jax_cache"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     command = [sys.executable, "-m", "jaxdrop", "sweep", data, "--out", folder / name]
     command += ["--width", "3", "--keep-prob", "0.5,0.7,0.9", "--seeds", "12", *options]

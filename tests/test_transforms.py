@@ -90,6 +90,7 @@ def test_new_values_do_not_recompile():
 
 def assert_gradient_matches_differences(function, *args, step=1e-6, rtol=1e-5):
     generator = np.random.default_rng(0)
+    args = jax.tree.map(np.asarray, args)  # a Python float and a varied one would each compile
     gradients = function(*args)[1]
     for index, gradient in enumerate(gradients):
         change = jax.tree.map(lambda leaf: generator.normal(size=np.shape(leaf)), args[index])

@@ -18,7 +18,7 @@ lint: .venv/installed-lint
 docs: .venv/installed-docs
 	PATH="$(BIN):$$PATH" zensical build --clean --strict
 
-bench: .venv/installed-test
+bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 notebooks: .venv/installed-notebooks

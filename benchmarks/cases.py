@@ -10,6 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 KEEP_PROB = 0.7
+Claim = tuple[str, bool]
 
 
 def best_seconds(function: Callable[[], Any]) -> float:
@@ -25,24 +26,26 @@ def relative_gap(ours: Any, theirs: Any) -> float:
 class Job:
     """Two ways to one answer, which must differ by no more than `accuracy`.
 
-    `claim` says something more that was measured, and whether it is as it should be.
+    `claim` says something more that was measured, and whether it is as it should be; it may
+    be a function of our answer. A job with no baseline rests on its claim.
     `baseline_share` is the part of the job that the baseline does, if all would take hours.
     """
 
     ours: Callable[[], Any]
-    baseline: Callable[[], Any]
+    baseline: Callable[[], Any] | None
     accuracy: float
     gap: Callable[[Any, Any], float] = relative_gap
-    claim: tuple[str, bool] = ("", True)
+    claim: Claim | Callable[[Any], Claim] = ("", True)
     baseline_share: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`prepare` maps the Fashion-MNIST folder to the job's input, in a process of its own."""
+    """`prepare` maps the path of the option `source` to the job's input, in a process of its own."""
 
     prepare: Callable[[str], Any]
     job: Callable[[Any], Job]
     least_ratio: float | None
     max_gigabytes: float = np.inf
     slow: bool = False  # takes minutes
+    source: str = "fashion_mnist"

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks import diagnostics, networks, shallow, sweep
+from benchmarks import clustering, diagnostics, networks, shallow, sweep
 from benchmarks.cases import Case
 
-CASES = shallow.CASES | networks.CASES | sweep.CASES | diagnostics.CASES
+CASES = shallow.CASES | networks.CASES | sweep.CASES | diagnostics.CASES | clustering.CASES
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3
 # A side that takes this long runs once, compilation included.
@@ -57,16 +57,18 @@ def _measure(name: str, given: Any) -> Measurement:
     job = case.job(given)
     ours, cold = _timed(job.ours)
     gigabytes = _peak_gigabytes()
-    theirs, first = _timed(job.baseline)
+    sides, gap = [(job.ours, cold)], 0.0
+    if job.baseline is not None:
+        theirs, first = _timed(job.baseline)
+        sides, gap = [*sides, (job.baseline, first)], job.gap(ours, theirs)
     # The two take turns and each keeps its best round, as a machine's speed comes and goes.
-    sides = (job.ours, cold), (job.baseline, first)
     rounds = [
         [once if once > _LONG_SECONDS else _round(side) for side, once in sides]
         for _ in range(_ROUNDS)
     ]
-    warm, baseline = np.min(rounds, axis=0) * (1, job.baseline_share**-1)
-    gap = job.gap(ours, theirs)
-    return Measurement(warm, baseline, cold - warm, gigabytes, gap, gap <= job.accuracy, job.claim)
+    warm, baseline = np.append(np.min(rounds, axis=0), np.nan)[:2] / (1, job.baseline_share)
+    claim = job.claim(ours) if callable(job.claim) else job.claim
+    return Measurement(warm, baseline, cold - warm, gigabytes, gap, gap <= job.accuracy, claim)
 
 
 def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
@@ -96,11 +98,12 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", help=f"default: the quick ones of {', '.join(CASES)}")
     parser.add_argument("--all", action="store_true", help="also the cases that take minutes")
     parser.add_argument("--fashion-mnist", default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--polblogs", metavar="FILE", help="Adamic and Glance's polblogs.gml")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
     names = options.cases or [name for name, case in CASES.items() if options.all or not case.slow]
-    prepared = functools.cache(lambda prepare: _in_new_process(prepare, options.fashion_mnist))
+    prepared = functools.cache(_in_new_process)
 
     print(f"JAX {jax.__version__} on {_in_new_process(_device)}\n")
     print("| case | jaxdrop | baseline | ratio | goal | compile | peak memory | gap | verdict |")
@@ -108,11 +111,15 @@ def main() -> int:
     verdicts = []
     for name in names:
         case = CASES[name]
-        result = _in_new_process(_measure, name, prepared(case.prepare))
+        if (path := getattr(options, case.source)) is None:
+            print(f"| {name} | | | | | | | | not run: needs --{case.source} |")
+            continue
+        result = _in_new_process(_measure, name, prepared(case.prepare, path))
         verdicts.append(_verdict(case, result))
+        against = f"{1e3 * result.baseline:,.1f} ms | {result.baseline / result.ours:,.1f}x"
         print(
-            f"| {name} | {1e3 * result.ours:,.1f} ms | {1e3 * result.baseline:,.1f} ms "
-            f"| {result.baseline / result.ours:,.1f}x | {case.least_ratio or '-'} "
+            f"| {name} | {1e3 * result.ours:,.1f} ms "
+            f"| {'- | -' if np.isnan(result.baseline) else against} | {case.least_ratio or '-'} "
             f"| {result.compile:.1f} s | {result.gigabytes:.2f} GB | {result.gap:.0e} "
             f"| {'; '.join(filter(None, (verdicts[-1], result.claim[0])))} |",
             flush=True,

@@ -6,6 +6,8 @@ import jax
 import platformdirs
 import typer
 
+from jaxdrop.cli.cut import cut
+from jaxdrop.cli.markov import markov
 from jaxdrop.cli.sweep import sweep
 from jaxdrop.cli.terminal import BAD_INPUT, print_error
 from jaxdrop.cli.verify import verify
@@ -13,6 +15,8 @@ from jaxdrop.cli.verify import verify
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(verify)
 app.command()(sweep)
+app.command()(markov)
+app.command()(cut)
 
 
 def keep_compilations() -> None:

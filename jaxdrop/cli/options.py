@@ -35,6 +35,8 @@ Classes = Annotated[
 Grey = Annotated[bool, typer.Option("--grey", help="Read CIFAR's images in grey.")]
 Center = Annotated[bool, typer.Option(help="Subtract the means before whitening.")]
 Rescale = Annotated[bool, typer.Option(help="Divide masks by the keep probability.")]
+Seed = Annotated[int, typer.Option(help="The seed of every random draw.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 Tolerance = Annotated[
     float, typer.Option(help="The relative difference up to which the rates agree.")
 ]

@@ -1,4 +1,4 @@
-"""Errors and progress, on standard error."""
+"""Text for a terminal: tables, and errors and progress on standard error."""
 
 import contextlib
 import sys
@@ -19,6 +19,10 @@ _LOG_SECONDS = 10
 def printable(text: str) -> str:
     """`text` on one line, with a file's or a column's control characters spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
+
+
+def two_columns(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{name:<20}{text}".rstrip() for name, text in rows)
 
 
 def print_error(message: str) -> None:

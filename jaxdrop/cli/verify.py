@@ -9,7 +9,7 @@ import typer
 
 import jaxdrop as jd
 from jaxdrop.cli import options
-from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line
+from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line, two_columns
 from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.rates.runs import DEFAULT_STD, MAX_WIDTH, FilterName, Run, Start
@@ -96,7 +96,7 @@ def _table(report: dict[str, Any]) -> str:
     ]
     if report["extra_zeros"]:
         rows.append(("caveat", jd.Status.EXTRA_ZEROS.message))
-    return "\n".join(f"{name:<20}{text}".rstrip() for name, text in rows)
+    return two_columns(rows)
 
 
 def verify(
@@ -113,14 +113,14 @@ def verify(
     std: Annotated[
         float | None, typer.Option(help="The start's spread. Default: 0.1, or 0.001 if near.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="The seed of every random draw.")] = 0,
+    seed: options.Seed = 0,
     target: options.Target = None,
     ignore: options.Ignore = None,
     classes: options.Classes = None,
     grey: options.Grey = False,
     center: options.Center = False,
     tolerance: options.Tolerance = DEFAULT_TOLERANCE,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    as_json: options.Json = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save a plot of the run.")
     ] = None,
@@ -134,7 +134,7 @@ def verify(
     settings = run._asdict() | {"center": center, "tolerance": tolerance}
     with one_line_errors():
         # Options are checked first, since the data may take a while.
-        as_scalar("--width", as_count("--width", width), 1, MAX_WIDTH, "[]")
+        as_count("--width", width, most=MAX_WIDTH)
         as_scalar("--keep-prob", keep_prob, 0, 1, "(]")
         as_scalar("--std", std, ends="[)")
         as_scalar("--seed", seed, 0, 2**63, "[)")

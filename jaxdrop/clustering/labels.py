@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
+from jaxdrop.clustering.threads import threads_for
+
 
 def as_labels(labels: Any, size: int | None = None) -> Int[np.ndarray, " size"]:
     """`labels` as whole numbers from 0, one for each of `size` items."""
@@ -36,7 +38,8 @@ def k_means(
     from sklearn.cluster import KMeans  # slow to import
     from sklearn.exceptions import ConvergenceWarning
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+    with quiet, threads_for(points.size * groups):
         return renumbered(KMeans(groups, n_init=restarts, random_state=seed).fit_predict(points))
 
 

@@ -1,14 +1,12 @@
 """Choosing the reader for a path."""
 
-import csv
 import os
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxdrop.data import arrays, cifar, idx
 from jaxdrop.data.dataset import MAX_FILE_BYTES, Dataset, make_dataset
+from jaxdrop.data.faults import check_bytes, naming
 
 _FORMATS = {".npy": "npy", ".npz": "npz", ".bin": "cifar"}
 
@@ -38,8 +36,7 @@ def _format(path: Path) -> str:
             return "cifar"
         only_arrays = arrays.array_files(path) and not any("idx" in name for name in names)
         return "npy folder" if only_arrays else "idx"
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes; use a subset")
+    check_bytes(path, MAX_FILE_BYTES)
     return "idx" if idx.is_idx(path) else _FORMATS.get(path.suffix.lower(), "table")
 
 
@@ -86,12 +83,5 @@ def load(
         classes: whether the target holds class labels. By default its values decide.
         grey: read CIFAR's images in grey, as 1,024 inputs.
     """
-    try:
+    with naming(path, "give a table saved as CSV UTF-8, or unpacked NumPy, IDX or CIFAR files"):
         return _read(Path(path), _names(target), _names(ignore), classes, grey)
-    except UnicodeDecodeError as fault:
-        raise ValueError(
-            f"{path}: not UTF-8 text; give a table saved as CSV UTF-8, or unpacked "
-            "NumPy, IDX or CIFAR files"
-        ) from fault
-    except (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error) as fault:
-        raise ValueError(f"{path}: {getattr(fault, 'strerror', None) or fault}") from fault

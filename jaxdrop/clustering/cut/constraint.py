@@ -71,7 +71,7 @@ def _quadrature(
     return np.log(area) + top[:, 0] - special.gammaln(first[:, 0])
 
 
-def log_bounds(shapes: np.ndarray, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def log_bounds(shapes: np.ndarray, ratios: np.ndarray) -> tuple[Any, Any]:
     """`prod P_c <= P <= min P_c`, where `P_c` is the probability of the constraint on `c` alone."""
     first, others, share = np.broadcast_arrays(shapes[..., :1], shapes[..., 1:], 1 / (1 + ratios))
     each = special.betainc(first, others, share)

@@ -116,11 +116,11 @@ def _check_entries(matrix: csr_array, nodes: Sequence[Hashable]) -> None:
         raise ValueError(f"the graph must have 1 to {MAX_LINKS:.0e} links, but it has {links:g}")
 
 
-def as_graph(graph: Any, *, weight: str | None = "weight") -> Graph:
+def as_graph(graph: Any, *, weight: str | None = "weight", nodes: Any = None) -> Graph:
     """A NetworkX graph, a SciPy sparse matrix or an array, checked. Every function here calls it.
 
     A weight counts links, so it is a whole number. `weight` names NetworkX's attribute for it;
-    with `None`, every edge counts once.
+    with `None`, every edge counts once. `nodes` names the rows of a matrix.
 
     >>> as_graph([[0, 2], [2, 0]])
     Graph(2 nodes, 2 links)
@@ -140,6 +140,9 @@ def as_graph(graph: Any, *, weight: str | None = "weight") -> Graph:
     matrix = csr_array(matrix.astype(float))
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    nodes = list(graph) if named else range(matrix.shape[0])
+    if nodes is None:
+        nodes = list(graph) if named else range(matrix.shape[0])
+    elif not len(nodes := list(nodes)) == len(set(nodes)) == matrix.shape[0]:
+        raise ValueError(f"nodes must be {matrix.shape[0]} distinct names")
     _check_entries(matrix, nodes)
     return Graph(matrix, nodes)

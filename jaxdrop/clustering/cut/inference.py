@@ -53,7 +53,7 @@ class Partition:
 
 
 def _model_at(samples: Samples, chain: int, record: int) -> Model:
-    inferred = {"concentration": float(samples.concentration[chain, record])}
+    inferred: dict[str, Any] = {"concentration": float(samples.concentration[chain, record])}
     if samples.model.constrained and samples.model.density_ratio is None:
         inferred["density_ratio"] = float(samples.density_ratio[chain, record, 0])
     return dataclasses.replace(samples.model, **inferred)
@@ -138,7 +138,7 @@ def partition(
     return Partition(
         labels=dict(zip(whole.nodes, with_isolated(labels, kept).tolist(), strict=True)),
         certainty=dict(zip(whole.nodes, certainty.tolist(), strict=True)),
-        isolated=[whole.nodes[i] for i in np.flatnonzero(~kept)],
+        isolated=[whole.nodes[i] for i in np.flatnonzero(~kept).tolist()],
         score=scores[winner],
         model=models[winner],
         agreeing=agreeing,

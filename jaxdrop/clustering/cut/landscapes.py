@@ -81,7 +81,10 @@ def landscape(
 
     values = np.array([objective(labels) for labels in pool], float)
     distances = variation_of_information(pool)
-    points = smacof(distances, n_init=1, random_state=0, normalized_stress=False)[0]
+    squares = distances**2 - (distances**2).mean(axis=0)
+    spreads, axes = np.linalg.eigh(squares.mean(axis=1, keepdims=True) - squares)
+    classical = axes[:, -2:] * np.sqrt(spreads[-2:].clip(0) / 2)
+    points = smacof(distances, init=classical, n_init=1, normalized_stress=False)[0]
     middle, reach = (points.max(0) + points.min(0)) / 2, 0.55 * np.ptp(points, axis=0).max()
     x, y = middle[:, None] + reach * np.linspace(-1, 1, resolution)
     return Landscape(pool, points, values, x, y, _sibson(points, values, x, y))

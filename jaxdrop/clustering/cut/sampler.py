@@ -1,4 +1,4 @@
-"""Many chains at once, under `vmap`."""
+"""Running the chains, and what they record."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.clustering.cut import chain
 from jaxdrop.clustering.cut.constraint import log_bounds, log_constraint_probability
+from jaxdrop.clustering.cut.gibbs import Rows
 from jaxdrop.clustering.cut.graph import Graph, as_graph
 from jaxdrop.clustering.cut.model import Counts, Model
 from jaxdrop.clustering.cut.scoring import constraint_arguments, graph_terms
@@ -19,7 +20,7 @@ from jaxdrop.numerics.lattice import fast_key
 from jaxdrop.numerics.status import Status, StatusError
 
 _DEFAULT_BYTES, MAX_BYTES = 2**26, 2**32
-_LOG_RATIOS = -np.linspace(40**0.5, 0, 257) ** 2
+_LOG_RATIOS = -(np.linspace(40**0.5, 0, 257) ** 2)
 
 
 class Samples(eqx.Module):
@@ -42,7 +43,7 @@ class Samples(eqx.Module):
     sweeps: Any
     model: Model = eqx.field(static=True)
 
-    def scores(self, where: Any = ..., *, bound: bool = False) -> np.ndarray:
+    def scores(self, where: Any = ..., *, bound: bool = False) -> Any:
         """The scores of the records `where`, or with `bound` a quick upper bound on each."""
         if not self.model.constrained:
             return self.block_score[where]
@@ -51,7 +52,11 @@ class Samples(eqx.Module):
         arguments = constraint_arguments(laws, ratios)
         met = log_bounds(*arguments)[1] if bound else log_constraint_probability(*arguments)
         if self.model.density_ratio is None:
-            return self.block_score[where] + met - _at_ratios(prior, np.log(ratios[..., 0]))
+            return (
+                self.block_score[where]
+                + met
+                - np.interp(np.log(ratios[..., 0]), *_prior_table(prior))
+            )
         before = constraint_arguments(prior, self.model.ratios(ratios.shape[-1]))
         return self.block_score[where] + met - log_constraint_probability(*before)
 
@@ -61,15 +66,11 @@ def _prior_table(prior: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.n
     return _LOG_RATIOS, log_constraint_probability(*arguments)
 
 
-def _at_ratios(prior: tuple[np.ndarray, np.ndarray], log_ratios: np.ndarray) -> np.ndarray:
-    return np.interp(log_ratios, *_prior_table(prior))
-
-
-def _random_labels(key: PRNGKeyArray, nodes: int, groups: int) -> Array:
+def _random_labels(key: PRNGKeyArray, chains: int, nodes: int, groups: int) -> Array:
     """Uniform, but for a run of nodes that gives each group a member."""
-    draws = jax.random.uniform(key, (nodes + 1,))
-    place = (jnp.arange(nodes, dtype=float) + jnp.floor(nodes * draws[-1])) % nodes
-    return jnp.where(place < groups, place, groups * draws[:-1]).astype(jnp.uint8)
+    draws = jax.random.uniform(key, (chains, nodes + 1))
+    place = (jnp.arange(nodes, dtype=float)[None] + jnp.floor(nodes * draws[:, -1:])) % nodes
+    return jnp.where(place < groups, place, groups * draws[:, :-1]).astype(jnp.uint8)
 
 
 def _run(
@@ -80,23 +81,23 @@ def _run(
     strides: Array,
     chains: int,
 ) -> tuple[Any, ...]:
-    (given, nodes), groups = starts.shape, len(first[1])
-    start_keys, keys = jax.random.split(fast_key(key), (2, chains))
-    random = jax.vmap(lambda key: _random_labels(key, nodes, groups))(start_keys[given:])
+    first_key, key = jax.random.split(fast_key(key))
+    random = _random_labels(first_key, chains, starts.shape[1], len(first[1]))[len(starts) :]
     states = jax.lax.map(lambda z: chain.start(setting, z, *first), jnp.vstack([starts, random]))
 
-    def one_chain(key: PRNGKeyArray, state: chain.State) -> tuple[Any, ...]:
-        def sweep(index: Array, state: chain.State) -> chain.State:
-            return chain.sweep(jax.random.fold_in(key, index), setting, state)
+    def sweep(index: Array, states: chain.State) -> chain.State:
+        return chain.sweep(jax.random.fold_in(key, index), setting, states)
 
-        def record(state: chain.State, span: Array) -> tuple[chain.State, tuple[Any, ...]]:
-            state = jax.lax.fori_loop(span[0], span[1], sweep, state)
-            ratios, value = jnp.exp(state.log_ratios), chain.block_score(setting, state)
-            return state, (state.labels, state.concentration, ratios, value, state.counts)
+    def report(state: chain.State) -> tuple[Any, ...]:
+        ratios, value = jnp.exp(state.log_ratios), chain.block_score(setting, state)
+        return state.labels, state.concentration, ratios, value, state.counts
 
-        return jax.lax.scan(record, state, strides)[1]
+    def record(states: chain.State, span: Array) -> tuple[chain.State, tuple[Any, ...]]:
+        states = jax.lax.fori_loop(span[0], span[1], sweep, states)
+        return states, jax.vmap(report, -1)(states)
 
-    return jax.vmap(one_chain)(keys, states)
+    records = jax.lax.scan(record, jax.tree.map(jnp.transpose, states), strides)[1]
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
 
 
 def _checked_records(graph: Graph, groups: int, chains: int, sweeps: int, records: Any) -> int:
@@ -153,7 +154,7 @@ def sample(
         raise StatusError(Status.NEEDS_FLOAT64)
     prior, (degrees, times) = model.prior(groups), np.unique(graph.degrees, return_counts=True)
     setting = chain.Setting(
-        chain.Rows.of(graph),
+        Rows.of(graph),
         (degrees, times.astype(float)),
         prior,
         np.array(10.0 * graph.size) if model.concentration is None else None,

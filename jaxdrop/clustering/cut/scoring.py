@@ -79,7 +79,7 @@ def score(graph: Any, labels: Any, model: Model, *, groups: int | None = None) -
 
     >>> triangles = jnp.kron(jnp.eye(2), 1 - jnp.eye(3))
     >>> score(triangles, [[0, 0, 0, 1, 1, 1], [0, 1, 0, 1, 0, 1]], Model(concentration=1)).round(1)
-    array([-22.5, -31.8])
+    array([-22.6, -32.3])
     """
     graph, several = as_graph(graph), np.ndim(labels) == 2
     rows = np.array([graph.checked_labels(row) for row in (labels if several else [labels])])

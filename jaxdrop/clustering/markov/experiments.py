@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
-from scipy.sparse import csr_array
 
 from jaxdrop.clustering.labels import misclassification
 from jaxdrop.clustering.markov.chain import BlockChain
@@ -15,7 +14,7 @@ from jaxdrop.clustering.markov.counts import count_transitions, trim
 from jaxdrop.clustering.markov.estimation import estimators
 from jaxdrop.clustering.markov.order import select_order
 from jaxdrop.clustering.markov.perturbations import perturb, sample_perturbation
-from jaxdrop.clustering.markov.recovery import improve, spectral_labels
+from jaxdrop.clustering.markov.recovery import recover
 from jaxdrop.clustering.markov.simulation import simulate
 from jaxdrop.clustering.markov.spectra import operator_norm, spectral_error
 from jaxdrop.numerics.checks import as_count
@@ -36,11 +35,6 @@ def _runs(
             delta = sample_perturbation(kernel_key, kind, states=chain.states)
             true = perturb(chain, delta, strength=strength)
         yield true, np.asarray(simulate(path_key, true, steps=steps))
-
-
-def _both_steps(counts: csr_array, clusters: int, robust: bool) -> tuple[np.ndarray, np.ndarray]:
-    start = spectral_labels(counts, clusters=clusters, robust=robust)
-    return start, improve(counts, start, robust=robust).labels
 
 
 def scaled_norms(
@@ -78,8 +72,8 @@ def clustering_errors(
     """
     errors = []
     for _, path in _runs(key, chain, steps, runs, kind, strength):
-        found = _both_steps(count_transitions(path, states=chain.states), chain.clusters, robust)
-        errors.append([misclassification(labels, chain.labels) for labels in found])
+        start, found = recover(count_transitions(path, states=chain.states), chain.clusters, robust)
+        errors.append([misclassification(labels, chain.labels) for labels in (start, found.labels)])
     return dict(zip(("spectral", "improved"), np.transpose(errors), strict=True))
 
 
@@ -103,7 +97,7 @@ def estimation_errors(
     errors = []
     for true, path in _runs(key, chain, steps, runs, kind, strength):
         counts = count_transitions(path, states=chain.states)
-        estimates = estimators(counts, _both_steps(counts, chain.clusters, robust)[1])
+        estimates = estimators(counts, recover(counts, chain.clusters, robust)[1].labels)
         truth = true.transition_operator()
         errors.append([operator_norm(estimate - truth) for estimate in estimates.values()])
     return dict(zip(estimates, np.transpose(errors), strict=True))

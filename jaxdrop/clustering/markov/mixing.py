@@ -38,7 +38,9 @@ def mixing_time(chain: BlockChain, *, distance: int | float = 0.25) -> int:
 
     enough = next((2**i for i in range(_MAX_DOUBLINGS) if mixed(2**i)), None)
     if enough is None:
-        raise ValueError(f"the chain never comes within {distance} of stationarity; is it periodic?")
+        raise ValueError(
+            f"the chain never comes within {distance} of stationarity; is it periodic?"
+        )
     return 1 + bisect.bisect_left(range(1, enough), True, key=mixed)
 
 

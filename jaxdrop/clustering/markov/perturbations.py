@@ -44,7 +44,9 @@ def _sample(key: PRNGKeyArray, kind: str, states: int) -> Float[Array, "rows sta
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def sample_perturbation(key: PRNGKeyArray, kind: str, *, states: int) -> Float[Array, "rows states"]:
+def sample_perturbation(
+    key: PRNGKeyArray, kind: str, *, states: int
+) -> Float[Array, "rows states"]:
     """A random transition matrix `Delta`, or one row that serves every state.
 
     | kind | rows, before they are normalised |

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
+from scipy.special import entr
 
 from jaxdrop.clustering.labels import as_labels, k_means, one_hot
 from jaxdrop.clustering.markov.counts import as_counts, trim
@@ -17,21 +18,29 @@ MAX_CLUSTERS = 1000
 _IMPOSSIBLE = -1e100
 
 
-def _levelled(counts: csr_array) -> csr_array:
-    """`log(1 + counts)`, with rows and columns scaled so that no frequent state stands out."""
-    damped = counts.log1p()
-    rows, columns = (
-        scipy.sparse.diags_array((sums + sums.mean()) ** -0.5)
-        for sums in (damped.sum(axis=1), damped.sum(axis=0))
-    )
-    return rows @ damped @ columns
+def _embedded_labels(matrix: csr_array, clusters: int, seed: int, level: bool) -> np.ndarray:
+    """With `level`, rows and columns are scaled so that no frequent state stands out."""
+    if level:
+        rows, columns = (
+            scipy.sparse.diags_array((sums + sums.mean()) ** -0.5)
+            for sums in (matrix.sum(axis=1), matrix.sum(axis=0))
+        )
+        matrix = rows @ matrix @ columns
+    left, values, right = truncated_svd(matrix, clusters)
+    points = np.hstack([left * values, right * values])
+    if level:
+        lengths = np.linalg.norm(points, axis=1, keepdims=True)
+        points /= np.maximum(lengths, 1e-8 * lengths.max())
+    return k_means(points, clusters, seed)
 
 
-def spectral_labels(counts: Any, *, clusters: int, robust: bool = True, seed: int = 0) -> np.ndarray:
+def spectral_labels(
+    counts: Any, *, clusters: int, robust: bool = True, seed: int = 0
+) -> np.ndarray:
     """k-means on the rows of `[U D, V D]`, for a singular value decomposition of rank `clusters`.
 
     The published step decomposes the trimmed counts, and spends clusters on single frequent
-    states. The `robust` one levels the counts first, and scales each row to unit length.
+    states. The `robust` one levels `log(1 + counts)`, and scales each point to unit length.
 
     >>> spectral_labels([[9, 8, 1], [9, 9, 0], [1, 0, 9]], clusters=2)
     array([0, 0, 1])
@@ -41,12 +50,7 @@ def spectral_labels(counts: Any, *, clusters: int, robust: bool = True, seed: in
         raise ValueError(
             f"{matrix.shape[0]:,} states can have at most {most:,} clusters, not {clusters:,}"
         )
-    left, values, right = truncated_svd(_levelled(matrix) if robust else trim(matrix), clusters)
-    points = np.hstack([left * values, right * values])
-    if robust:
-        lengths = np.linalg.norm(points, axis=1, keepdims=True)
-        points /= np.maximum(lengths, 1e-8 * lengths.max())
-    return k_means(points, clusters, seed)
+    return _embedded_labels(matrix.log1p() if robust else trim(matrix), clusters, seed, robust)
 
 
 class Improvement(NamedTuple):
@@ -98,3 +102,27 @@ def improve(counts: Any, labels: Any, *, rounds: int = 10, robust: bool = True) 
         moved = _most_likely(matrix, labels, clusters, robust)
         labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)
     return Improvement(labels, taken, stable, np.setdiff1d(range(clusters), labels).tolist())
+
+
+def _shared_information(weights: csr_array, labels: np.ndarray) -> float:
+    members = one_hot(labels, int(labels.max()) + 1)
+    joint = members.T @ (weights @ members) / weights.sum()
+    return float(entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
+
+
+def recover(
+    counts: csr_array, clusters: int, robust: bool, rounds: int = 10, seed: int = 0
+) -> tuple[np.ndarray, Improvement]:
+    """The spectral step's labels, and the best that improvement reaches.
+
+    Where most counts are large, their logarithm lets frequency pass for a cluster. So the robust
+    method also starts from the levelled counts themselves, and keeps the more informative result.
+    """
+    matrix = as_counts(counts)
+    start = spectral_labels(matrix, clusters=clusters, robust=robust, seed=seed)
+    found = improve(matrix, start, rounds=rounds, robust=robust)
+    if robust:
+        second, damped = _embedded_labels(matrix, clusters, seed, True), matrix.log1p()
+        rival = improve(matrix, second, rounds=rounds)
+        found = max(found, rival, key=lambda one: _shared_information(damped, one.labels))
+    return start, found

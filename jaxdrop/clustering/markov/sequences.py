@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def _small_integers(sequence: Any) -> bool:
     return bool(whole and sequence.size and sequence.min() >= 0 and sequence.max() < MAX_STATES)
 
 
-def encode(sequence: Any) -> tuple[list[Hashable], list[np.ndarray]]:
+def encode(sequence: Any) -> tuple[list[Any], list[np.ndarray]]:
     """The distinct symbols, sorted if they can be, and each sequence as indices into them."""
     sequences = as_sequences(sequence)
     if all(map(_small_integers, sequences)):

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import aslinearoperator, svds
 from jaxdrop.clustering.markov.chain import BlockChain
 from jaxdrop.clustering.markov.counts import as_counts
 from jaxdrop.clustering.markov.estimation import fit_chain
+from jaxdrop.clustering.threads import threads_for
 from jaxdrop.numerics.checks import as_count
 
 _DENSE_STATES = 64
@@ -25,7 +26,8 @@ def truncated_svd(
     elif not (operator @ start).any():  # ARPACK fails on a zero matrix
         left, values, right = np.eye(states, rank), np.zeros(rank), np.eye(rank, states)
     else:
-        left, values, right = svds(operator, rank, tol=tolerance, v0=start)
+        with threads_for(20 * states * rank):
+            left, values, right = svds(operator, rank, tol=tolerance, v0=start)
     top = np.argsort(-values)[:rank]
     return left[:, top], values[top], right[top].T
 

@@ -11,7 +11,7 @@ from jaxdrop.clustering.labels import renumbered
 from jaxdrop.clustering.markov.chain import BlockChain
 from jaxdrop.clustering.markov.counts import count_transitions
 from jaxdrop.clustering.markov.estimation import fit_chain
-from jaxdrop.clustering.markov.recovery import improve, spectral_labels
+from jaxdrop.clustering.markov.recovery import recover
 from jaxdrop.clustering.markov.sequences import encode
 from jaxdrop.numerics.checks import as_count
 
@@ -80,8 +80,7 @@ def cluster(
     visits = np.bincount(np.concatenate(paths))
     _check_length(paths, visits, clusters)
     counts = count_transitions(paths)
-    start = spectral_labels(counts, clusters=clusters, robust=robust, seed=seed)
-    found = improve(counts, start, rounds=rounds, robust=robust)
+    found = recover(counts, clusters, robust, rounds, seed)[1]
     chain = fit_chain(counts, renumbered(found.labels))
     compact = chain.labels.astype(np.int16)
     return Clustering(

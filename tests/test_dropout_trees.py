@@ -144,7 +144,6 @@ def test_models_of_both_frameworks_convert():
 
 
 @pytest.mark.parametrize("first_layer", [None, FirstLayer(keep_prob=0.8)])
-@pytest.mark.usefixtures("optimised")
 def test_the_search_reaches_its_tolerance(first_layer):
     found = accurate_tree(KEY, NETWORK, GRID, filter=HALF, tolerance=0.02, first_layer=first_layer)
     draws = realisations(jax.random.key(1), found.tree, GRID, count=4000)

@@ -74,6 +74,9 @@ def ritz_pairs(
         length = jnp.linalg.norm(rest)
         # Once the space is exhausted the rest is noise that cannot be made orthogonal.
         exhausted = length <= trees.epsilon(first) * jnp.linalg.norm(overlaps)
+        if len(first) < len(basis):
+            # That noise can pass the test, depending on how XLA rounds. A count cannot.
+            exhausted |= column + 1 + jnp.sum(locked.any(axis=1), dtype=column.dtype) >= len(first)
         direction = jnp.where(exhausted, 0, rest / length)
         return _Krylov(
             _with_row(basis, column + 1, direction),

@@ -1,11 +1,12 @@
 """What the verbs ask of a problem."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
@@ -76,6 +77,11 @@ class AbstractProblem(eqx.Module):
     def spectrum(self, w: Any) -> Spectrum:
         """The eigenvalues of the Hessian on the normal space."""
         return self.analyse(w).spectrum
+
+    def normal_space(self, w: Any) -> tuple[Callable[[Array], Array], Int32[Array, ""]]:
+        """The projector on the normal space at the minimizer `w`, for flat vectors; a status."""
+        analysis = self.analyse(w, rate_only=True)
+        return analysis.normal_part, analysis.mode.status
 
     def witness(self, key: PRNGKeyArray) -> "AbstractProblem":
         """A problem whose rate is independent evidence for this one's: itself, if it is exact."""

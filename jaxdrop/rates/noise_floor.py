@@ -28,15 +28,15 @@ def _noise_floor(
     batch_size: int | None,
     sampling: Sampling,
 ) -> Estimate:
-    analysis = problem.analyse(limit, rate_only=True)
+    normal_part, found = problem.normal_space(limit)
 
     def energy(loss: Callable[[Any], Array], state: Any) -> Array:
-        noise = analysis.normal_part(ravel_pytree(jax.grad(loss)(state))[0])
+        noise = normal_part(ravel_pytree(jax.grad(loss)(state))[0])
         return jnp.asarray(step_size, noise.dtype) / 4 * (noise @ noise)
 
     masked = MaskedLoss(problem.network(limit), limit, batch_size)
     floor = sampling.estimate(key, masked, limit, energy)
-    status = worst_status(reached, analysis.mode.status, floor.status)
+    status = worst_status(reached, found, floor.status)
     return dataclasses.replace(floor, value=nan_if_failed(status, floor.value), status=status)
 
 

@@ -12,51 +12,18 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import (
     Status,
-    at_precision,
     first_status,
     nan_if_failed,
     worst_status,
 )
 from jaxdrop.problems.interface import checked
-from jaxdrop.problems.results import AtMinimizer, minimizer_tolerance
-from jaxdrop.problems.shallow.constraints import Constraints, group_count
+from jaxdrop.problems.results import AtMinimizer
+from jaxdrop.problems.shallow.constraints import group_count
 from jaxdrop.problems.shallow.location import locate
 from jaxdrop.problems.shallow.outer import outer_zeros
-from jaxdrop.problems.shallow.point import Point
 from jaxdrop.problems.shallow.problem import ShallowLinear
-from jaxdrop.problems.shallow.unfiltered import Factorization
+from jaxdrop.problems.shallow.tangent import Projector
 from jaxdrop.problems.shallow.weights import Weights
-
-
-def filtered_tangent(point: Point, constraints: Constraints, change: Weights) -> Weights:
-    """The tangent part of `change`: a turn of the frame, and a rescaling of each unit."""
-    outgoing, incoming = point.shrinkage.to_core(change)
-    outgoing, incoming = outgoing * point.scale, incoming / point.scale
-    rescaling = point.along(outgoing - incoming) / (2 * point.cosh)
-    turn = (outgoing + incoming) / (2 * point.cosh)
-    turn = constraints.keep_rows(turn - point.along(turn))
-    return point.shrinkage.to_weights(
-        (turn + rescaling) * point.scale, (turn - rescaling) / point.scale
-    )
-
-
-def unfiltered_tangent(factors: Factorization, change: Weights) -> Weights:
-    """The part of `change` that leaves the product as it is, to first order."""
-    w = factors.w
-    return trees.subtract(change, factors.least_change(change.w2 @ w.w1 + w.w2 @ change.w1))
-
-
-class _Projector(eqx.Module):
-    point: Point
-    constraints: Constraints
-    factors: Factorization
-
-    def tangent(self, change: Weights) -> Weights:
-        return jax.lax.cond(
-            self.point.shrinkage.penalty == 0,
-            lambda: unfiltered_tangent(self.factors, change),
-            lambda: filtered_tangent(self.point, self.constraints, change),
-        )
 
 
 class Geometry(AtMinimizer):
@@ -70,7 +37,7 @@ class Geometry(AtMinimizer):
     dimension: Int32[Array, ""]
     error: Float[Array, ""]
     problem: ShallowLinear
-    projector: _Projector
+    projector: Projector
 
     def project_tangent(self, change: Any) -> Weights:
         """The orthogonal projection of a change of the weights on the tangent space."""
@@ -112,7 +79,7 @@ def _normal_hessian_times(geometry: Geometry, change: Weights) -> Weights:
 def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
     point, _, distance, located = locate(problem.shrinkage(w.w1.dtype)[0], w)
     shrinkage, rank = point.shrinkage, point.shrinkage.rank
-    projector = _Projector(point, Constraints(point), Factorization(shrinkage, w))
+    projector = Projector(point, w)
     unfiltered, factors = shrinkage.penalty == 0, projector.factors
     zeros = jnp.where(
         unfiltered, factors.extra_zeros(shrinkage), group_count(projector.constraints.together) - 1
@@ -123,12 +90,8 @@ def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
         rank * problem.width - rank * (rank + 1) // 2 + 1,
     )
     zeros += outer_zeros(shrinkage)
-    once = projector.tangent(trees.generic_like(w))
-    error = trees.norm(trees.subtract(projector.tangent(once), once)) / trees.norm(once)
-    own = first_status(
-        (~(error <= minimizer_tolerance(error)), at_precision(error.dtype, Status.ROUNDING)),
-        (zeros > 0, Status.EXTRA_ZEROS),
-    )
+    error, accuracy = projector.accuracy()
+    caveat = first_status((zeros > 0, Status.EXTRA_ZEROS))
     return Geometry(
         dimension=dimension,
         error=error,
@@ -136,7 +99,7 @@ def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
         projector=projector,
         distance=distance,
         extra_zeros=zeros,
-        status=worst_status(located, own),
+        status=worst_status(located, accuracy, caveat),
     )
 
 

@@ -15,11 +15,11 @@ from jaxdrop.problems.interface import checked
 from jaxdrop.problems.results import minimizer_tolerance
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import equalize_columns, fit_rows
-from jaxdrop.problems.shallow.geometry import filtered_tangent, unfiltered_tangent
 from jaxdrop.problems.shallow.outer import outer_zeros
 from jaxdrop.problems.shallow.point import nearby_point
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, align_ties
+from jaxdrop.problems.shallow.tangent import filtered_tangent, unfiltered_tangent
 from jaxdrop.problems.shallow.unfiltered import Factorization
 from jaxdrop.problems.shallow.weights import Weights
 

@@ -1,22 +1,27 @@
 """The shallow linear network as a problem."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int32
 
 from jaxdrop.filters.bernoulli import AbstractBernoulli, as_plain_bernoulli, probability
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.checks import as_count, as_floats, finite, is_concrete
+from jaxdrop.numerics.status import worst_status
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.network import Network
 from jaxdrop.problems.results import Mode, Part, Spectrum
 from jaxdrop.problems.shallow import reduction, spectrum
+from jaxdrop.problems.shallow.location import locate
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, shrink
+from jaxdrop.problems.shallow.tangent import Projector
 from jaxdrop.problems.shallow.weights import Weights, as_weights, unit_norms
 
 
@@ -97,6 +102,15 @@ class ShallowLinear(AbstractProblem):
 
     def slowest_mode(self, w: Weights, part: Part | None = None) -> Mode:
         return spectrum.slowest_mode(*self.shrinkage(w.w1.dtype), w, part)
+
+    def normal_space(self, w: Weights) -> tuple[Callable[[Array], Array], Int32[Array, ""]]:
+        location = locate(self.shrinkage(w.w1.dtype)[0], w)
+        projector, unravel = Projector(location.point, w), ravel_pytree(w)[1]
+
+        def normal_part(vector: Array) -> Array:
+            return vector - ravel_pytree(projector.tangent(unravel(vector)))[0]
+
+        return normal_part, worst_status(location.status, projector.accuracy()[1])
 
     def spectrum(self, w: Weights) -> Spectrum:
         return spectrum.whole_spectrum(*self.shrinkage(w.w1.dtype), w)

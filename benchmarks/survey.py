@@ -5,6 +5,7 @@ import collections
 import functools
 import gc
 import inspect
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +21,8 @@ from jaxdrop.numerics.calls import Split
 COMPILED = "/jax/core/compile/backend_compile_duration"
 TRACED = "/jax/core/compile/jaxpr_trace_duration"
 _WARM_SECONDS = 0.05
+# `jit` saves only the dispatch, so a long call on a large input is not worth a second compilation.
+_JIT_UNDER_SECONDS = {"small": math.inf, "large": 0.02}
 
 
 class Row(NamedTuple):
@@ -71,8 +74,8 @@ def _under_jit(call: functools.partial) -> float:
     return _warm(functools.partial(whole.lower(inputs).compile(), inputs))
 
 
-def measure(first: functools.partial, second: functools.partial, jit: bool) -> Row:
-    """The two calls have the same shapes and different values."""
+def measure(first: functools.partial, second: functools.partial, jit_under: float) -> Row:
+    """The calls differ in their values only. One faster than `jit_under` is also jitted."""
     # Makes the first call cold, and keeps the process under Linux's limit on memory maps.
     jax.clear_caches()
     gc.collect()
@@ -81,7 +84,7 @@ def measure(first: functools.partial, second: functools.partial, jit: bool) -> R
     with counting() as again:
         eager = _seconds(second)
     eager = eager if eager > _WARM_SECONDS else _warm(second)
-    jitted = _under_jit(second) if jit else None
+    jitted = _under_jit(second) if eager < jit_under else None
     return Row(seconds, cold[COMPILED], eager, jitted, again[COMPILED], again[TRACED])
 
 
@@ -113,10 +116,11 @@ def _milliseconds(seconds: float | None) -> str:
 def _survey(table: Table, entries: list[str], size: str, jit: bool) -> Iterator[str]:
     """Print a row for each entry, and yield what is wrong."""
     inputs = [table.inputs(size, seed) for seed in (0, 1)]
+    jit_under = _JIT_UNDER_SECONDS[size] if jit else 0
     for entry in entries:
         try:
             calls = jax.block_until_ready([table.calls[entry](each) for each in inputs])
-            row = measure(*calls, jit=jit and entry not in table.eager_only)
+            row = measure(*calls, 0 if entry in table.eager_only else jit_under)
         except Exception as error:  # One broken entry must not cost the rest of a long run.
             yield f"{entry} ({size}) raised {type(error).__name__}: {error}"
             continue

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.diagnostics.families import UnitGaussian, as_family
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.calls import as_traced, call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.linalg import divide_or_zero
 
@@ -48,6 +48,10 @@ def limod(step_size: Any, *, normalised: bool = False) -> optax.GradientTransfor
     return optax.GradientTransformation(init, update)
 
 
+def _scaled_identity(tau: Any, outputs: int) -> Float[Array, "outputs outputs"]:
+    return tau * jnp.eye(outputs, dtype=jnp.result_type(tau, 1.0))
+
+
 def variance_prior(family: Any, tau: Any, outputs: int) -> Float[Array, "outputs outputs"]:
     """`tau Hess Phi(0)`. Of the families here, only `UnitGaussian` has the mean 0 in its interior.
 
@@ -58,4 +62,4 @@ def variance_prior(family: Any, tau: Any, outputs: int) -> Float[Array, "outputs
         raise ValueError(
             f"the mean 0 is not inside the range of the {type(family).__name__} family"
         )
-    return tau * jnp.eye(outputs, dtype=jnp.result_type(tau, 1.0))
+    return call(_scaled_identity, as_traced(tau), outputs)

@@ -14,7 +14,12 @@ import pytest
 # is left alone, and `XLA_FLAGS= make test` compiles as users do.
 _ON_CPU = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
 if _ON_CPU and "XLA_FLAGS" not in os.environ:
-    flags = ["--xla_backend_optimization_level=1", "--xla_cpu_parallel_codegen_split_count=1"]
+    flags = [
+        "--xla_backend_optimization_level=1",
+        "--xla_cpu_parallel_codegen_split_count=1",
+        # A loop on small arrays becomes one kernel. Much more than this slows compilation.
+        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=8192",
+    ]
     if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
         flags.append("--xla_cpu_use_fusion_emitters=false")
     # Level 0, by the one setting that a test can undo. Workers and subprocesses inherit both.

@@ -134,11 +134,10 @@ def test_weight_decay_lifts_the_zeros_to_a_true_slow_rate():
     w = jd.gradient_flow(problem, layers(3, 3, 2)).weights
     spectrum, mode = jd.normal_spectrum(problem, w), jd.slowest_mode(problem, w)
     assert 1e-6 < spectrum.distance < 1e-3  # the slow mode leaves the flow's end this far off
+    gradient = jax.jit(jax.grad(problem.risk))
     for _ in range(3):
         vector, unravel = jax.flatten_util.ravel_pytree(w)
-        w = unravel(
-            vector - np.linalg.solve(hessian_of(problem, w), flat(jax.grad(problem.risk)(w)))
-        )
+        w = unravel(vector - np.linalg.solve(hessian_of(problem, w), flat(gradient(w))))
     values = np.linalg.eigvalsh(hessian_of(problem, w))
     assert_allclose(spectrum.expanded(), values, rtol=1e-5)
     assert spectrum.values[0] < 1e-5

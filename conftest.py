@@ -2,13 +2,19 @@
 
 import gc
 import os
+import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import pytest
+
+# Shapes are enforced, except where jaxtyping's import hook does not work yet.
+if sys.version_info < (3, 15):
+    jaxtyping.install_import_hook("jaxdrop", "beartype.beartype")
 
 # Most kernels run once on small arrays, so optimising them costs more than it saves. An accelerator
 # is left alone, and `XLA_FLAGS= make test` compiles as users do.

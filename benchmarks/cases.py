@@ -41,7 +41,7 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`prepare` maps the path of the option `source` to the job's input, in a process of its own."""
+    """`prepare` maps the path of the option `source` to the job's input, in its own process."""
 
     prepare: Callable[[str], Any]
     job: Callable[[Any], Job]

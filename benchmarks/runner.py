@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks import clustering, diagnostics, networks, shallow, sweep
+from benchmarks import clustering, commands, diagnostics, networks, shallow, sweep
 from benchmarks.cases import Case
 
-CASES = shallow.CASES | networks.CASES | sweep.CASES | diagnostics.CASES | clustering.CASES
+_SUBJECTS = shallow, commands, networks, sweep, diagnostics, clustering
+CASES = {name: case for subject in _SUBJECTS for name, case in subject.CASES.items()}
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3
 # A side that takes this long runs once, compilation included.

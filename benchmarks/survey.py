@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 import jax
 
+from benchmarks import survey_clustering, survey_tables
 from benchmarks.survey_inputs import SIZES
-from benchmarks.survey_tables import TABLES, Table
+from benchmarks.survey_tables import Table
 from jaxdrop.numerics.calls import Split
 
+TABLES = [*survey_tables.TABLES, survey_clustering.TABLE]
 COMPILED = "/jax/core/compile/backend_compile_duration"
 TRACED = "/jax/core/compile/jaxpr_trace_duration"
 _WARM_SECONDS = 0.05

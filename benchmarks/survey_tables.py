@@ -18,7 +18,7 @@ Calls = dict[str, Callable[[Any], partial]]
 
 
 class Table(NamedTuple):
-    """Entries for the survey. To cover another package, add its table to `TABLES`.
+    """Entries for the survey.
 
     Attributes:
         modules: every function in their `__all__` must have an entry.
@@ -33,7 +33,7 @@ class Table(NamedTuple):
     inputs: Callable[[str, int], Any] = Inputs
 
 
-def _each(arguments: Callable[[Inputs], tuple], *functions: Any, **options: Any) -> Calls:
+def each(arguments: Callable[[Inputs], tuple], *functions: Any, **options: Any) -> Calls:
     """Entries for functions or methods that take the same arguments."""
     return {
         function.__qualname__: lambda i, f=function: partial(f, *arguments(i), **options)
@@ -65,26 +65,26 @@ def _tree_limit(i: Inputs) -> Any:
 
 
 _SHALLOW: Calls = {
-    **_each(lambda i: i.table, jd.whiten),
-    **_each(lambda i: (i.whitening, i.problem, i.start), jd.unwhiten),
-    **_each(
+    **each(lambda i: i.table, jd.whiten),
+    **each(lambda i: (i.whitening, i.problem, i.start), jd.unwhiten),
+    **each(
         lambda i: (jd.unwhiten(i.whitening, i.problem, i.start), i.table[0]), jd.Predictor.__call__
     ),
-    **_each(lambda i: (i.problem,), jd.minimum_risk, jd.explicit_rate),
-    **_each(lambda i: (i.key, i.problem), jd.sample_minimizer, jd.rate_spread),
-    **_each(lambda i: (i.key, i.problem), jd.best_keep_prob, samples=1),
+    **each(lambda i: (i.problem,), jd.minimum_risk, jd.explicit_rate),
+    **each(lambda i: (i.key, i.problem), jd.sample_minimizer, jd.rate_spread),
+    **each(lambda i: (i.key, i.problem), jd.best_keep_prob, samples=1),
     "sample_weights": lambda i: partial(jd.sample_weights, i.key, i.problem, std=i.number),
-    **_each(lambda i: (i.start,), jd.balance, jd.imbalance),
-    **_each(
+    **each(lambda i: (i.start,), jd.balance, jd.imbalance),
+    **each(
         lambda i: (i.problem, i.minimizer),
         *(jd.risk, jd.sharp_rate, jd.slowest_mode, jd.normal_spectrum),
         *(jd.geometry, jd.slowdown, jd.descent_rate),
     ),
-    **_each(
+    **each(
         lambda i: (i.geometry, i.start), jd.Geometry.project_tangent, jd.Geometry.project_normal
     ),
     "Geometry.normal_hessian": lambda i: partial(_hessian_times, i.geometry, i.start),
-    **_each(
+    **each(
         lambda i: (i.problem, i.start),
         *(jd.nearest_minimizer, jd.distance_to_minimizers, jd.gradient_flow),
     ),
@@ -94,8 +94,8 @@ _SHALLOW: Calls = {
     "gradient_descent": lambda i: partial(
         jd.gradient_descent, i.problem, i.start, step_size=i.step_size, steps=1009
     ),
-    **_each(lambda i: (i.key, i.problem, i.start), jd.simulated_rate, jd.verify),
-    **_each(lambda i: (i.run,), jd.window_fit),
+    **each(lambda i: (i.key, i.problem, i.start), jd.simulated_rate, jd.verify),
+    **each(lambda i: (i.run,), jd.window_fit),
     "noise_floor": lambda i: partial(
         jd.noise_floor, i.key, i.problem, i.minimizer, step_size=i.step_size, samples=307
     ),
@@ -111,20 +111,20 @@ _NETWORKS: Calls = {
     ),
     "risk of a Tree": lambda i: partial(jd.risk, i.tree, i.tree_start),
     "risk of a Sampled": lambda i: partial(jd.risk, jd.sampled(i.key, i.network), i.weights),
-    **_each(lambda i: (i.key, i.network), jd.sampled),
-    **_each(lambda i: (i.key, i.network, i.weights), jd.sample_masks, jd.estimate_risk),
-    **_each(lambda i: (i.key, i.network, i.weights), jd.estimate_gradient, samples=1009),
-    **_each(lambda i: (i.key, i.network, i.weights, i.weights), jd.estimate_hvp, samples=1009),
+    **each(lambda i: (i.key, i.network), jd.sampled),
+    **each(lambda i: (i.key, i.network, i.weights), jd.sample_masks, jd.estimate_risk),
+    **each(lambda i: (i.key, i.network, i.weights), jd.estimate_gradient, samples=1009),
+    **each(lambda i: (i.key, i.network, i.weights, i.weights), jd.estimate_hvp, samples=1009),
     "dropout_sgd": lambda i: partial(
         jd.dropout_sgd, i.key, i.network, i.weights, step_size=i.step_size, steps=1009, batch_size=7
     ),
-    **_each(lambda i: i.curves, jd.fit_rate),
-    **_each(lambda i: (i.pick((2, 3), (19, 23, 29)),), jd.regular_tree),
-    **_each(lambda i: (i.key, i.tree), jd.sample_tree_weights),
-    **_each(
+    **each(lambda i: i.curves, jd.fit_rate),
+    **each(lambda i: (i.pick((2, 3), (19, 23, 29)),), jd.regular_tree),
+    **each(lambda i: (i.key, i.tree), jd.sample_tree_weights),
+    **each(
         lambda i: (i.tree, i.tree_start), jd.conserved_quantities, jd.tree_limit, jd.tree_bounds
     ),
-    **_each(lambda i: (i.tree, _tree_limit(i)), jd.general_spectrum, matrix_free=False),
+    **each(lambda i: (i.tree, _tree_limit(i)), jd.general_spectrum, matrix_free=False),
     "sample_complexity": lambda i: partial(
         jd.sample_complexity,
         keep_prob=i.keep_prob,
@@ -155,24 +155,24 @@ _APPROXIMATION: Calls = {
     **_random_model("BlowUp", "moments", "amplification"),
     **_random_model("UnitBlowUp", "moments"),
     **_random_model("DropoutTree"),
-    **_each(lambda i: (i.random_model("DropoutTree"), i.key), ap.DropoutTree.masks),
-    **_each(lambda i: (i.perceptron, i.x), ap.Perceptron.__call__),
-    **_each(lambda i: (i.first_layer, i.weights[0], i.x), ap.FirstLayer.replaced),
-    **_each(lambda i: (i.first_layer, i.weights[0], i.dropout, i.x), ap.FirstLayer.moments),
-    **_each(lambda i: (i.key, i.model, i.grid), ap.audit),
-    **_each(lambda i: (i.key, i.model, i.grid), ap.realisations, count=307),
+    **each(lambda i: (i.random_model("DropoutTree"), i.key), ap.DropoutTree.masks),
+    **each(lambda i: (i.perceptron, i.x), ap.Perceptron.__call__),
+    **each(lambda i: (i.first_layer, i.weights[0], i.x), ap.FirstLayer.replaced),
+    **each(lambda i: (i.first_layer, i.weights[0], i.dropout, i.x), ap.FirstLayer.moments),
+    **each(lambda i: (i.key, i.model, i.grid), ap.audit),
+    **each(lambda i: (i.key, i.model, i.grid), ap.realisations, count=307),
     "copies_needed": lambda i: partial(
         ap.copies_needed, i.random_model("BlowUp"), i.grid, tolerance=i.number, failure_prob=0.1
     ),
-    **_each(lambda i: (i.uniform(i.pick(5, 17)),), ap.subset_coefficients),
-    **_each(lambda i: (_law(i),), ap.law_coefficients),
+    **each(lambda i: (i.uniform(i.pick(5, 17)),), ap.subset_coefficients),
+    **each(lambda i: (_law(i),), ap.law_coefficients),
     "accurate_tree": lambda i: partial(
         ap.accurate_tree, i.key, i.perceptron, i.grid, filter=i.dropout, tolerance=i.number**-6
     ),
 }
 
 _DIAGNOSTICS: Calls = {
-    **_each(lambda i: (i.plain, i.weights), dg.top_eigenvalues),
+    **each(lambda i: (i.plain, i.weights), dg.top_eigenvalues),
     "top_eigenvalues_along": lambda i: partial(
         dg.top_eigenvalues_along,
         i.plain,
@@ -192,26 +192,26 @@ _DIAGNOSTICS: Calls = {
     "printed_prediction": lambda i: partial(
         dg.printed_prediction, i.means(), step_size=i.step_size, steps=13
     ),
-    **_each(lambda i: (loss, i.weights, i.data), dg.example_noise),
-    **_each(lambda i: (i.key, i.network, i.weights), dg.mask_noise, samples=307),
+    **each(lambda i: (loss, i.weights, i.data), dg.example_noise),
+    **each(lambda i: (i.key, i.network, i.weights), dg.mask_noise, samples=307),
     **_methods(
         "GradientNoise", lambda i: (i.noise,), "squared_norm_bounds", "norm_bounds", "lengthening"
     ),
     **_methods("GradientNoise", lambda i: (i.noise, i.step_size), "norm_limit"),
     **_methods("GradientNoise", lambda i: (i.noise, int(8 * i.number)), "for_batch"),
-    **_each(lambda i: (i.normal(len(i.means())), i.means()), dg.gaussian_lengthening),
-    **_each(lambda i: (i.number, 1.0, i.pick(13, 13007)), dg.sphere_lengthening),
-    **_each(lambda i: (i.pick(8, 8000) * i.number,), dg.mean_gaussian_norm),
+    **each(lambda i: (i.normal(len(i.means())), i.means()), dg.gaussian_lengthening),
+    **each(lambda i: (i.number, 1.0, i.pick(13, 13007)), dg.sphere_lengthening),
+    **each(lambda i: (i.pick(8, 8000) * i.number,), dg.mean_gaussian_norm),
     "bregman_loss": lambda i: partial(
         lambda example_loss, *given: example_loss(*given),
         *(dg.bregman_loss(Categorical(), predict), i.weights, (i.x, jnp.eye(i.units[2])[0])),
     ),
-    **_each(lambda i: (Bernoulli(), i.means(), i.means()), dg.fit_and_regulariser),
-    **_each(lambda i: (Bernoulli(), i.means()), dg.cumulant_gaps),
+    **each(lambda i: (Bernoulli(), i.means(), i.means()), dg.fit_and_regulariser),
+    **each(lambda i: (Bernoulli(), i.means()), dg.cumulant_gaps),
     "accuracy_normal_split": lambda i: partial(
         dg.accuracy_normal_split, Poisson(), i.means(), i.means(), normals=i.means()
     ),
-    **_each(
+    **each(
         lambda i: (Categorical(), i.weights, i.data[0]), dg.fisher_rao_capacity, predict=predict
     ),
     **_methods(
@@ -222,13 +222,13 @@ _DIAGNOSTICS: Calls = {
     **_methods("Beta", lambda i: (Beta(), i.beta_means()), "natural"),
     **_methods("Beta", lambda i: (Beta(), i.beta_means(), i.beta_means()), "divergence"),
     "limod": lambda i: partial(_limod_step, i.step_size, i.weights),
-    **_each(lambda i: (UnitGaussian(), i.number, i.pick(3, 307)), dg.variance_prior),
+    **each(lambda i: (UnitGaussian(), i.number, i.pick(3, 307)), dg.variance_prior),
     "feature_curve": lambda i: partial(
         dg.feature_curve,
         *(jax.tree_util.Partial(predict, i.weights), i.x, int(i.number > 1.5)),
         times=jnp.linspace(-2, 2, i.pick(31, 307)),
     ),
-    **_each(lambda i: (i.table[1],), dg.flatness),
+    **each(lambda i: (i.table[1],), dg.flatness),
 }
 
 TABLES = [

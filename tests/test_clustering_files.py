@@ -62,6 +62,7 @@ def test_names_stay_as_written(write):
     assert graph.degrees.tolist() == [3, 3, 1, 1, 2, 0]
     assert load_graph(write("Karate club\nfirst second\n1 2\n2 3\n")).nodes == ["1", "2", "3"]
     assert load_graph(write("node1 node2\nnode2 node3\n")).size == 3
+    assert load_graph(write("Anna Bob\nBob ANNA\n"), exact_names=True).size == 3
 
 
 def test_gml_with_repeats_loops_and_an_isolated_node(write):
@@ -82,6 +83,8 @@ def test_gml_with_repeats_loops_and_an_isolated_node(write):
         (LINKS + "a f 0.5\n", "'a' and 'f' is not a whole number"),
         (LINKS + "a f 1,000\n", "line 8: the mark"),
         (LINKS + "a f many\n", "line 8: the weight 'many'"),
+        (LINKS + "a f\n", "line 8: the weight is missing"),
+        ("Anna Bob\nBob ANNA\n", "'Anna' and 'ANNA' may be one node"),
         (LINKS + "a f 1 2020\n", "line 8 has 4 cells"),
         ("a,b\n,c\n", "line 2: a node's name is missing"),
         ("Small graph\n" + PAIRS, "line 1 could be a heading or a link"),
@@ -98,7 +101,7 @@ def test_a_bad_graph_file_gets_one_line(write, text, message):
     assert message in result.stderr
 
 
-def test_the_cut_command(write):
+def test_the_cut_command(write, optimised):
     club = nx.relabel_nodes(nx.karate_club_graph(), {0: "\x1b[31mHi"})
     path = write("\n".join(nx.generate_edgelist(club, data=False)) + "\nalone\n")
     report = json.loads(run("cut", path, "--groups", 2, "--json").stdout)

@@ -12,6 +12,7 @@ from scipy.special import xlogy
 from jaxdrop.clustering import markov
 from tests.test_markov_model import KEY, Q2, Q3, dense
 
+pytestmark = pytest.mark.usefixtures("optimised")
 KERNELS = "dirichlet", "exponential row", "zipf", "sparse"
 HUMAN_DNA = Path("/usr/share/EMBOSS/test/embl/hum1.dat")
 

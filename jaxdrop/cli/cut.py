@@ -40,6 +40,9 @@ def cut(
     weighted: Annotated[
         bool, typer.Option("--weighted/--unweighted", help="Unweighted, a pair counts once.")
     ] = True,
+    exact_names: Annotated[
+        bool, typer.Option("--exact-names", help="Names that differ only in case are two nodes.")
+    ] = False,
     constrained: Annotated[
         bool, typer.Option("--constrained/--unconstrained", help="Keep groups denser inside.")
     ] = True,
@@ -67,7 +70,7 @@ def cut(
             concentration=concentration, density_ratio=density_ratio, constrained=constrained
         )
         progress("reading the graph")
-        graph = load_graph(file, undirected=undirected, weighted=weighted)
+        graph = load_graph(file, undirected=undirected, weighted=weighted, exact_names=exact_names)
         progress(f"sampling: {graph.size:,} nodes, {graph.links:,} links")
         key = jax.random.key(seed)
         found = partition(key, graph, groups, model=model, chains=chains, sweeps=sweeps)

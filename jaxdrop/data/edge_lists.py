@@ -46,7 +46,7 @@ def _split(lines: list[tuple[int, str]], separator: str) -> list[_Row]:
 def _plain_weight(attributes: re.Match[str]) -> str:
     """NetworkX ends a line with a dictionary."""
     try:
-        return f"{attributes[1]}{ast.literal_eval(attributes[2]).get('weight', '')}"
+        return f"{attributes[1]}{ast.literal_eval(attributes[2]).get('weight', 1)}"
     except (ValueError, SyntaxError, AttributeError):
         return attributes[0]
 
@@ -57,7 +57,7 @@ def _rows(text: str) -> list[_Row]:
     text = re.sub(r"([ \t,;|])(\{.*\})[ \t]*$", _plain_weight, text, flags=re.MULTILINE)
     numbered = enumerate(map(str.strip, text.split("\n")), 1)
     # A comment's mark stands alone, or opens the file: `#tag` may be a node's name.
-    lines = [(i, line) for i, line in numbered if line and not re.match(r"[#%]+(\s|$)", line)]
+    lines = [(i, line) for i, line in numbered if line and not re.match(r"[#%]+(\s|$)|```", line)]
     marked = len(list(itertools.takewhile(lambda pair: pair[1][0] in "#%", lines)))
     if marked and not any("#" in line or "%" in line for _, line in lines[marked:]):
         lines = lines[marked:] or lines
@@ -126,7 +126,7 @@ def parse_edge_list(text: str, weighted: bool) -> Edges:
     """A line with one name is a node, perhaps an isolated one."""
     rows, columns = _find_links(_rows(text))
     nodes: dict[str, None] = {}
-    ends, weights, directed = [], [], False
+    ends, weights, directed, unweighted = [], [], False, []
     for line, cells in rows:
         first, second, weight, kind = (
             cells[c] if c is not None and c < len(cells) else "" for c in columns
@@ -139,4 +139,10 @@ def parse_edge_list(text: str, weighted: bool) -> Edges:
             ends.append((first, second))
             weights.append(_weight(weight, line) if weight and weighted else 1.0)
             directed |= kind.casefold() == "directed"
+            if not weight:
+                unweighted.append(line)
+    if weighted and 0 < len(unweighted) < len(ends):
+        raise ValueError(
+            f"line {unweighted[0]}: the weight is missing, though other links have one"
+        )
     return Edges(list(nodes), ends, weights, directed)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,18 @@ def _parse_gml(text: str, weighted: bool) -> Edges:
     return Edges(list(names.values()), ends, weights, graph.is_directed())
 
 
+def _check_spellings(names: list[str]) -> None:
+    """Names of one or two letters are codes, in which case matters."""
+    first: dict[str, str] = {}
+    for name in names:
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if other != name and len(name) > 2:
+            raise ValueError(
+                f"{other!a} and {name!a} may be one node; spell them alike or, if they are two, "
+                "use --exact-names (in Python, exact_names=True)"
+            )
+
+
 def _adjacency(edges: Edges, weighted: bool) -> Any:
     import scipy.sparse  # slow to import
 
@@ -50,13 +63,18 @@ def _adjacency(edges: Edges, weighted: bool) -> Any:
 
 
 def load_graph(
-    path: str | os.PathLike[str], *, undirected: bool = False, weighted: bool = True
+    path: str | os.PathLike[str],
+    *,
+    undirected: bool = False,
+    weighted: bool = True,
+    exact_names: bool = False,
 ) -> "Graph":
     """Read an edge list or GML. Repeated links add up, unless every link is listed both ways.
 
     Args:
         undirected: accept a file that says it is directed, and drop the directions.
         weighted: with `False`, each linked pair counts once.
+        exact_names: accept names that differ only in letter case or Unicode form, as two nodes.
     """
     from jaxdrop.clustering.cut import as_graph  # slow to import
 
@@ -70,6 +88,8 @@ def load_graph(
                 "the graph is directed, and a cut needs an undirected one; "
                 "to drop the directions, use --undirected (in Python, undirected=True)"
             )
+        if not exact_names:
+            _check_spellings(edges.nodes)
         if not edges.ends:
             raise ValueError("found no links: a line needs the names of two nodes")
         return as_graph(_adjacency(edges, weighted), nodes=edges.nodes)

@@ -62,6 +62,7 @@ class Convergence(eqx.Module):
         growing = (now > 1.005 * earlier) & (now > 3 * self.units[0])
         return first_status(
             (stopped != int(Status.OK), stopped),
+            (self.units[0] == 0, Status.ZERO_TARGET),  # or it would hold up a whole batch
             (growing & (age > _ESCAPE_TIME), Status.ESCAPED),
             (age > _LONGEST_TIME, Status.UNRESOLVED),
         )

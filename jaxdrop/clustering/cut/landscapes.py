@@ -67,8 +67,8 @@ def landscape(
     """
     from sklearn.manifold import smacof  # slow to import
 
-    as_scalar("count", as_count("count", count), 2, MAX_PARTITIONS, "[]")
-    as_scalar("resolution", as_count("resolution", resolution), 2, MAX_RESOLUTION, "[]")
+    count = as_count("count", count, 2, most=MAX_PARTITIONS)
+    resolution = as_count("resolution", resolution, 2, most=MAX_RESOLUTION)
     random, given = _generator(key), np.asarray(partitions)
     pool = _distinct(given.reshape(-1, given.shape[-1]))
     if len(pool) < 2:

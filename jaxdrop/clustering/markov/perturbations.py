@@ -14,33 +14,55 @@ from jaxdrop.numerics.checks import as_choice, as_count, as_scalar
 from jaxdrop.numerics.lattice import fast_key
 
 
-def _zipf(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
-    """Zipf's law of exponent 3/2, by rejection from a Pareto law (Devroye, 1986, X.6.1)."""
+def _by_rejection(
+    key: PRNGKeyArray,
+    shape: tuple[int, int],
+    propose: Callable[[Array, Array], tuple[Array, Array]],
+) -> Array:
+    """`propose` maps two uniform arrays to values, and to whether each is accepted."""
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        key, drawn = state
-        key, own = jax.random.split(key)
-        first, second = jax.random.uniform(own, (2, *shape))
-        value = jnp.floor((1 - first) ** -2)
-        excess = jnp.expm1(jnp.log1p(1 / value) / 2)
-        accepted = second * value * excess / (2**0.5 - 1) <= (1 + excess) / 2**0.5
-        return key, jnp.where((drawn == 0) & accepted, value, drawn)
+        turn, drawn = state
+        uniforms = jax.random.uniform(jax.random.fold_in(key, turn), (2, *shape))
+        value, accepted = propose(*(1 - uniforms))
+        return turn + 1, jnp.where(jnp.isnan(drawn) & accepted, value, drawn)
 
-    return jax.lax.while_loop(lambda s: (s[1] == 0).any(), attempt, (key, jnp.zeros(shape)))[1]
+    first = jnp.array(0), jnp.full(shape, jnp.nan)
+    return jax.lax.while_loop(lambda state: jnp.isnan(state[1]).any(), attempt, first)[1]
+
+
+def _zipf(first: Array, second: Array) -> tuple[Array, Array]:
+    """Zipf's law of exponent 3/2, from a Pareto law."""
+    value = jnp.floor(first**-2)
+    excess = jnp.expm1(jnp.log1p(1 / value) / 2)
+    return value, second * value * excess / (2**0.5 - 1) <= (1 + excess) / 2**0.5
+
+
+def _dirichlet(key: PRNGKeyArray, states: int) -> Array:
+    """Gamma(1/n) is Exp(1) times Beta(1/n, 1 - 1/n). `jax.random.dirichlet` draws one at a time."""
+
+    def log_beta(first: Array, second: Array) -> tuple[Array, Array]:  # Johnk's method
+        own = states * jnp.log(first)
+        total = jnp.logaddexp(own, jnp.log(second) * states / max(states - 1, 1))
+        return own - total, total <= 0
+
+    beta_key, key = jax.random.split(key)
+    logs = _by_rejection(beta_key, (states, states), log_beta)
+    return jax.nn.softmax(logs - jax.random.gumbel(key, logs.shape))
 
 
 _WEIGHTS: dict[str, Callable[[PRNGKeyArray, int], Array]] = {
-    "dirichlet": lambda key, n: jax.random.dirichlet(key, jnp.full(n, 1 / n), (n,)),
+    "dirichlet": _dirichlet,
     "uniform": lambda key, n: jax.random.exponential(key, (n, n)),
     "exponential row": lambda key, n: jax.random.exponential(key, (1, n)),
-    "zipf": lambda key, n: _zipf(fast_key(key), (n, n)),
-    "zipf row": lambda key, n: _zipf(fast_key(key), (1, n)),
+    "zipf": lambda key, n: _by_rejection(key, (n, n), _zipf),
+    "zipf row": lambda key, n: _by_rejection(key, (1, n), _zipf),
     "sparse": lambda key, n: jnp.where(jax.random.bernoulli(key, 5 / n, (n, n)), 1, 0) + 0.1 / n,
 }
 
 
 def _sample(key: PRNGKeyArray, kind: str, states: int) -> Float[Array, "rows states"]:
-    weights = _WEIGHTS[kind](key, states)
+    weights = _WEIGHTS[kind](fast_key(key), states)
     return weights / weights.sum(axis=1, keepdims=True)
 
 

@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -16,18 +15,17 @@ import pytest
 if sys.version_info < (3, 15):
     jaxtyping.install_import_hook("jaxdrop", "beartype.beartype")
 
+import jaxdrop as jd
+from jaxdrop.cli.compilation import quick_cpu_flags
+
 # Most kernels run once on small arrays, so optimising them costs more than it saves. An accelerator
 # is left alone, and `XLA_FLAGS= make test` compiles as users do.
-_ON_CPU = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
-if _ON_CPU and "XLA_FLAGS" not in os.environ:
-    flags = [
-        "--xla_backend_optimization_level=1",
+if flags := quick_cpu_flags():
+    flags += [
         "--xla_cpu_parallel_codegen_split_count=1",
         # A loop on small arrays becomes one kernel. Much more than this slows compilation.
         "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=8192",
     ]
-    if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
-        flags.append("--xla_cpu_use_fusion_emitters=false")
     # Level 0, by the one setting that a test can undo. Workers and subprocesses inherit both.
     os.environ.update(XLA_FLAGS=" ".join(flags), JAX_DISABLE_MOST_OPTIMIZATIONS="1")
     jax.config.update("jax_disable_most_optimizations", True)
@@ -71,8 +69,6 @@ def _release_compiled_code():
 
 @pytest.fixture(autouse=True)
 def _example_names(doctest_namespace):
-    import jaxdrop as jd  # after jaxtyping has hooked the import
-
     key, target = jax.random.key(0), jnp.array([[0.8, 0.0, 0.0], [0.0, 0.6, 0.0]])
     problem = jd.ShallowLinear(target, width=4, filter=jd.Dropout(keep_prob=0.7))
     w = jd.sample_minimizer(key, problem)

@@ -1,11 +1,12 @@
 """The `jaxdrop` command."""
 
+import os
 import sys
 
 import jax
-import platformdirs
 import typer
 
+from jaxdrop.cli.compilation import keep_compilations, quick_cpu_flags
 from jaxdrop.cli.cut import cut
 from jaxdrop.cli.markov import markov
 from jaxdrop.cli.sweep import sweep
@@ -19,13 +20,6 @@ app.command()(markov)
 app.command()(cut)
 
 
-def keep_compilations() -> None:
-    """Compiling is most of a run, so cache it. A folder chosen through JAX takes precedence."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxdrop"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-
-
 @app.callback()
 def _configure_jax() -> None:
     """The exact convergence rate of dropout training, by eigenvalue and by simulation."""
@@ -34,6 +28,8 @@ def _configure_jax() -> None:
 
 
 def main() -> None:
+    if flags := quick_cpu_flags():
+        os.environ["XLA_FLAGS"] = " ".join(flags)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as fault:

@@ -1,0 +1,25 @@
+"""Compiling is most of a command's run, so it is made quicker and kept."""
+
+import os
+from importlib.util import find_spec
+
+import jax
+import platformdirs
+
+
+def quick_cpu_flags() -> list[str]:
+    """XLA's flags for a third less compiling on a CPU, or none if the user has set any."""
+    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
+    if "XLA_FLAGS" in os.environ or not on_cpu:
+        return []
+    flags = ["--xla_backend_optimization_level=1"]
+    if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    return flags
+
+
+def keep_compilations() -> None:
+    """A folder chosen through JAX takes precedence."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxdrop"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -169,3 +169,9 @@ def test_a_faulty_npz_names_the_cause(tmp_path, arrays, cause):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(ValueError, match=cause):
         load(tmp_path / "data.npz")
+
+
+def test_all_text_columns_are_named_at_once(tmp_path):
+    (tmp_path / "t.csv").write_text("patient,sex,a,b,c,y\n" + "p1,f,1,2,5,3\np2,m,2,3,7,5\n" * 3)
+    with pytest.raises(ValueError, match=r"column 'patient'.*ignore it.*'sex'"):
+        load(tmp_path / "t.csv")

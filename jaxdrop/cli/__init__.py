@@ -1,12 +1,11 @@
 """The `jaxdrop` command."""
 
-import os
 import sys
 
 import jax
 import typer
 
-from jaxdrop.cli.compilation import keep_compilations, quick_cpu_flags
+from jaxdrop.cli.compilation import keep_compilations
 from jaxdrop.cli.cut import cut
 from jaxdrop.cli.markov import markov
 from jaxdrop.cli.sweep import sweep
@@ -28,8 +27,6 @@ def _configure_jax() -> None:
 
 
 def main() -> None:
-    if flags := quick_cpu_flags():
-        os.environ["XLA_FLAGS"] = " ".join(flags)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as fault:

@@ -18,6 +18,12 @@ def quick_cpu_flags() -> list[str]:
     return flags
 
 
+def compile_quickly() -> None:
+    """Call it before JAX's first array. It suits matrix products, and slows long scalar loops."""
+    if flags := quick_cpu_flags():
+        os.environ["XLA_FLAGS"] = " ".join(flags)
+
+
 def keep_compilations() -> None:
     """A folder chosen through JAX takes precedence."""
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -9,6 +9,7 @@ import typer
 
 import jaxdrop as jd
 from jaxdrop.cli import options
+from jaxdrop.cli.compilation import compile_quickly
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line, two_columns
 from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
@@ -129,6 +130,7 @@ def verify(
 
     Exit status: 0 if the rates agree, 1 if they differ, 2 for bad input, 3 if there is no rate.
     """
+    compile_quickly()
     std = DEFAULT_STD[start] if std is None else std
     run = Run(width, keep_prob, filter, rescale, start, std, seed)
     settings = run._asdict() | {"center": center, "tolerance": tolerance}

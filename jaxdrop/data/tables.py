@@ -76,11 +76,10 @@ def _parse(text: str, layout: Layout, targets: list[str], ignore: list[str]) -> 
         row, column = np.argwhere(bad)[0]
         cell = cells[column].iloc[row]
         fault = "a value is missing" if pd.isna(cell) else f"{str(cell)!r} is not a finite number"
-        hint = (
-            "; make the column the target, or ignore it"
-            if bad[:, column].all() and column not in chosen
-            else ""
-        )
+        text_columns = [i for i in np.flatnonzero(bad.all(axis=0)) if i not in chosen]
+        hint = "; make the column the target, or ignore it" * (column in text_columns)
+        if others := [repr(names[i]) for i in text_columns if i != column]:
+            hint += f" (no numbers either: {', '.join(others[:20])})"
         raise ValueError(f"line {frame.index[row]}, column {names[column]!r}: {fault}{hint}")
     check_decimal_mark(text, layout)
     return _Table(np.delete(numbers, chosen, axis=1), y, [names[i] for i in chosen])

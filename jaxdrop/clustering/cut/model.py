@@ -43,6 +43,8 @@ class Model:
             as_scalar("concentration", gamma, LEAST_CONCENTRATION, MOST_CONCENTRATION, "[]")
         for ratio in np.ravel(() if self.density_ratio is None else self.density_ratio):
             as_scalar("density_ratio", ratio, 0, 1, "(]")
+        if np.ndim(self.density_ratio) == 1:  # a model is static under jit, so it must hash
+            object.__setattr__(self, "density_ratio", tuple(map(float, self.density_ratio)))
         for name in ("shape", "rate", "shape_between", "rate_between"):
             if (value := getattr(self, name)) is not None or "between" not in name:
                 as_scalar(name, value)

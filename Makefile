@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/jaxdrop verify $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

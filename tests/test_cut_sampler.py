@@ -95,8 +95,9 @@ def test_the_sampler_with_three_groups_loops_a_hub_and_everything_inferred(monke
     joint = by_gamma[:, None] + by_ratio
     assert total_variation(samples, rows, logsumexp(joint, axis=(0, 1))) < 0.015
     law = softmax(joint).sum(axis=2)
-    log_gamma = np.log(samples.concentration[:, 200:]).mean()
-    assert log_gamma == pytest.approx(law.sum(axis=1) @ np.log(gammas), abs=0.03)
+    log_gammas = np.log(samples.concentration[:, 200:]).mean(axis=1)  # one for each chain
+    error = scipy.stats.sem(log_gammas)
+    assert abs(log_gammas.mean() - law.sum(axis=1) @ np.log(gammas)) < 3 * error < 0.12
     assert samples.density_ratio[:, 50:].mean() == pytest.approx(
         law.sum(axis=0) @ ratios, abs=0.005
     )

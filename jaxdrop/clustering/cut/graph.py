@@ -34,6 +34,12 @@ class Graph:
     def degrees(self) -> Float[np.ndarray, " nodes"]:
         return self.adjacency.sum(axis=1)
 
+    @functools.cached_property
+    def degree_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct degrees, and how many nodes have each."""
+        degrees, times = np.unique(self.degrees, return_counts=True)
+        return degrees, times.astype(float)
+
     @property
     def links(self) -> int:
         return round(self.degrees.sum() / 2)

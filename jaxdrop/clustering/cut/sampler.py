@@ -52,13 +52,11 @@ class Samples(eqx.Module):
         arguments = constraint_arguments(laws, ratios)
         met = log_bounds(*arguments)[1] if bound else log_constraint_probability(*arguments)
         if self.model.density_ratio is None:
-            return (
-                self.block_score[where]
-                + met
-                - np.interp(np.log(ratios[..., 0]), *_prior_table(prior))
-            )
-        before = constraint_arguments(prior, self.model.ratios(ratios.shape[-1]))
-        return self.block_score[where] + met - log_constraint_probability(*before)
+            before = np.interp(np.log(ratios[..., 0]), *_prior_table(prior))
+        else:
+            fixed = self.model.ratios(ratios.shape[-1])
+            before = log_constraint_probability(*constraint_arguments(prior, fixed))
+        return self.block_score[where] + met - before
 
 
 def _prior_table(prior: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -152,10 +150,10 @@ def sample(
     starts = _checked_starts(graph, groups, chains, starts)
     if not (is_concrete(key) or jax.config.values["jax_enable_x64"]):
         raise StatusError(Status.NEEDS_FLOAT64)
-    prior, (degrees, times) = model.prior(groups), np.unique(graph.degrees, return_counts=True)
+    prior = model.prior(groups)
     setting = chain.Setting(
         Rows.of(graph),
-        (degrees, times.astype(float)),
+        graph.degree_counts,
         prior,
         np.array(10.0 * graph.size) if model.concentration is None else None,
         _prior_table(prior) if model.constrained and model.density_ratio is None else None,

@@ -65,9 +65,8 @@ class Scorer:
         return log_constraint_probability(*self.arguments(counts))
 
     def constant(self, graph: Graph) -> float:
-        degrees, times = np.unique(graph.degrees, return_counts=True)
         nothing = Counts(*np.zeros((3, self.groups)))
-        own = degree_terms(degrees, times, self.model.concentration)
+        own = degree_terms(*graph.degree_counts, self.model.concentration)
         return float(own + graph_terms(graph, self.groups) - self.constraint_term(nothing))
 
 

@@ -20,12 +20,8 @@ from jaxdrop.cli.compilation import quick_cpu_flags
 
 # Most kernels run once on small arrays, so optimising them costs more than it saves. An accelerator
 # is left alone, and `XLA_FLAGS= make test` compiles as users do.
-if flags := quick_cpu_flags():
-    flags += [
-        "--xla_cpu_parallel_codegen_split_count=1",
-        # A loop on small arrays becomes one kernel. Much more than this slows compilation.
-        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=8192",
-    ]
+# The option makes a loop on small arrays one kernel. Much more than this slows compilation.
+if flags := quick_cpu_flags("xla_cpu_small_while_loop_byte_threshold=8192"):
     # Level 0, by the one setting that a test can undo. Workers and subprocesses inherit both.
     os.environ.update(XLA_FLAGS=" ".join(flags), JAX_DISABLE_MOST_OPTIMIZATIONS="1")
     jax.config.update("jax_disable_most_optimizations", True)

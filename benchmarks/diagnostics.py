@@ -1,6 +1,5 @@
 """The subset coefficients, and diagnostics of a 784-128-10 tanh network (101,770 weights)."""
 
-import functools
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 import jaxdrop as jd
+from benchmarks import network_baselines
 from benchmarks.cases import KEEP_PROB, Case, Job, best_seconds
 from jaxdrop import approximation, diagnostics
 from jaxdrop.data import load
@@ -113,10 +113,9 @@ def _growth(function: Any, inputs: dict[int, Any]) -> tuple[str, bool]:
 
 
 def independent(keep_probs: np.ndarray) -> Job:
-    factors = np.stack([1 - 1 / keep_probs, 1 / keep_probs], axis=1)
     return Job(
         lambda: approximation.subset_coefficients(keep_probs),
-        lambda: functools.reduce(lambda low, pair: np.outer(pair, low).ravel(), factors),
+        lambda: network_baselines.subset_coefficients(keep_probs),
         accuracy=1e-12,
         claim=_growth(approximation.subset_coefficients, {r: keep_probs[:r] for r in (16, 18, 20)}),
     )
@@ -126,15 +125,9 @@ def dependent(keep_probs: np.ndarray) -> Job:
     laws = {r: np.random.default_rng(0).dirichlet(np.ones(2**r)) / 2 for r in (16, 18, 20)}
     laws = {r: jax.device_put(law + (np.arange(2**r) == 2**r - 1) / 2) for r, law in laws.items()}
 
-    def transform(table: np.ndarray, sign: int) -> np.ndarray:
-        for block in range(20):
-            halves = table.reshape(-1, 2, 2**block)
-            (np.add if sign > 0 else np.subtract)(halves[:, 0], halves[:, 1], out=halves[:, 0])
-        return table
-
     return Job(
         lambda: approximation.law_coefficients(laws[20]),
-        lambda: transform(1 / transform(np.array(laws[20]), 1), -1),
+        lambda: network_baselines.law_coefficients(laws[20]),
         accuracy=1e-9,
         claim=_growth(approximation.law_coefficients, laws),
     )

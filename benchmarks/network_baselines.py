@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
@@ -94,3 +95,18 @@ def deep_risk(w: tuple[Array, ...], moments: tuple[Array, Array, Array], keep_pr
         noise = (1 - keep_prob) / keep_prob * matrix**2 @ jnp.diagonal(second)
         second, cross = matrix @ second @ matrix.T + jnp.diag(noise), matrix @ cross
     return power - 2 * jnp.trace(cross) + jnp.trace(second)
+
+
+def subset_coefficients(keep_probs: np.ndarray) -> np.ndarray:
+    factors = np.stack([1 - 1 / keep_probs, 1 / keep_probs], axis=1)
+    return functools.reduce(lambda low, pair: np.outer(pair, low).ravel(), factors)
+
+
+def law_coefficients(law: Array) -> np.ndarray:
+    def transform(table: np.ndarray, combine: np.ufunc) -> np.ndarray:
+        for block in range(len(table).bit_length() - 1):
+            halves = table.reshape(-1, 2, 2**block)
+            combine(halves[:, 0], halves[:, 1], out=halves[:, 0])
+        return table
+
+    return transform(1 / transform(np.array(law), np.add), np.subtract)

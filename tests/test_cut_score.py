@@ -147,7 +147,10 @@ def test_the_shortcuts_err_as_known():
     assert cut.large_scale_shortcut(*TABLE[1][:2]) == pytest.approx(rounded)
 
 
-@pytest.mark.parametrize("options", [{}, {"constrained": False}, {"density_ratio": [0.1, 0.3, 1]}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"constrained": False}, {"density_ratio": [0.1, 0.3, 1]}, {"shape_between": 9, "rate": 4}],
+)
 def test_polishing_ends_where_no_move_gains(options):
     random, model = np.random.default_rng(0), cut.Model(concentration=2, **options)
     half = random.poisson(0.25, (14, 14))

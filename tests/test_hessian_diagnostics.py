@@ -155,7 +155,7 @@ def test_a_hundred_thousand_weights_need_no_matrix():
 
 
 def test_bad_input():
-    with pytest.raises(ValueError, match=r"count must be in \[1, 2\]"):
+    with pytest.raises(ValueError, match=r"count must be at most 2"):
         top_eigenvalues(jnp.sum, jnp.ones(2))
     with pytest.raises(ValueError, match="one floating-point scalar"):
         top_eigenvalues(jnp.sin, jnp.ones(9))

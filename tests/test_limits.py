@@ -45,7 +45,7 @@ def test_a_line_may_be_longer_than_a_csv_field(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: audit(KEY, MODEL, np.ones((1, 2)), samples=2**32), "samples must be in"),
+        (lambda: audit(KEY, MODEL, np.ones((1, 2)), samples=2**32), "samples must be at most"),
         (lambda: BlowUp(MODEL, copies=2**32, sample_subsets=True)(KEY, np.ones(2)), "evaluations"),
         (lambda: jd.sweep(np.eye(2), widths=3, keep_probs=0.5, seeds=range(10**12)), "limit"),
     ],

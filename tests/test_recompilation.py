@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
-from benchmarks.survey import COMPILED, TRACED, counting, missing
-from benchmarks.survey_inputs import Inputs
-from benchmarks.survey_tables import TABLES
+from benchmarks.survey.inputs import Inputs
+from benchmarks.survey.runner import COMPILED, TRACED, counting, missing
+from benchmarks.survey.tables import TABLES
 from jaxdrop.approximation import DropoutModel, Perceptron, accurate_tree
 from jaxdrop.diagnostics.families import Poisson
 from jaxdrop.numerics.averages import mean_and_variance

@@ -1,5 +1,7 @@
 """The `jaxdrop` command."""
 
+import atexit
+import gc
 import sys
 
 import jax
@@ -27,6 +29,9 @@ def _configure_jax() -> None:
 
 
 def main() -> None:
+    # Imports and traces make many objects that live to the end. Scanning them costs a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as fault:

@@ -6,13 +6,26 @@ from importlib.util import find_spec
 import jax
 import platformdirs
 
+# XLA ignores those that it does not know.
+_LLVM_OPTIONS = (
+    "xla_cpu_optimize_for_size",
+    "xla_cpu_disable_loop_unrolling",
+    "xla_cpu_disable_slp_vectorizer",
+    "xla_cpu_disable_platform_dependent_math",
+)
 
-def quick_cpu_flags() -> list[str]:
-    """XLA's flags for a third less compiling on a CPU, or none if the user has set any."""
+
+def quick_cpu_flags(*extra_options: str) -> list[str]:
+    """XLA's flags for about half the compiling on a CPU, or none if the user has set any."""
     on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
     if "XLA_FLAGS" in os.environ or not on_cpu:
         return []
-    flags = ["--xla_backend_optimization_level=1"]
+    flags = [
+        "--xla_backend_optimization_level=1",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",  # several kernels compile at once
+        "--xla_backend_extra_options=" + ",".join(_LLVM_OPTIONS + extra_options),
+    ]
     if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
         flags.append("--xla_cpu_use_fusion_emitters=false")
     return flags

@@ -149,6 +149,12 @@ def next_piece(flow: Convergence, gradients: int) -> tuple[Convergence, Bool[Arr
     return flow, flow.finished()
 
 
+def prepare_pieces(prepare: Callable[..., Any], *args: Any) -> Trajectory:
+    """Hand `prepare` each kernel of `converge_with_progress`."""
+    flow = prepare(next_piece, prepare(begin, *args), _GRADIENTS_PER_REPORT)[0]
+    return prepare(Convergence.trajectory, flow)
+
+
 def converge_with_progress(progress: Callable[[str], None], *args: Any) -> Trajectory:
     """`converge`, with a report between compiled pieces: a callback would defeat JAX's cache."""
     progress("gradient flow")

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int32, UInt32
 
 from jaxdrop.filters.sites import Group, Layout
 from jaxdrop.numerics import models
+from jaxdrop.numerics.linalg import stored
 
 
 def _by_name(masks: Any) -> dict[str, Any]:
@@ -35,7 +36,8 @@ def _multiplied(what: str, tree: Any, masks: Any) -> Any:
                 "give it the same rank, with 1 along the axes where it is constant"
             )
         dtype = leaf.value.dtype if eqx.is_inexact_array(leaf.value) else mask.dtype
-        return leaf.value.astype(dtype) * mask.astype(dtype)
+        mask = mask.astype(dtype)
+        return leaf.value.astype(dtype) * (stored(mask) if mask.size < leaf.value.size else mask)
 
     return models.map_leaves(multiplied, tree)
 

@@ -1,8 +1,10 @@
 """The one wrapper between a public function and its kernel."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -27,6 +29,10 @@ def precise(function: Callable[..., Output]) -> Callable[..., Output]:
     return wrapped
 
 
+def _is_array(leaf: Any) -> bool:
+    return eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+
+
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["rest"])
 @dataclasses.dataclass(frozen=True)
 class Split:
@@ -41,7 +47,7 @@ class Split:
     @classmethod
     def of(cls, tree: Any) -> "Split":
         leaves, structure = jax.tree.flatten(tree)
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
+        arrays = [leaf if _is_array(leaf) else None for leaf in leaves]
         others = tuple(
             x if array is None else None for x, array in zip(leaves, arrays, strict=True)
         )
@@ -82,6 +88,25 @@ def call(kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs
 def output_shapes(kernel: Callable[..., Any], *args: Any) -> Any:
     """The shapes and dtypes that `call` would give. It traces once for each shape of input."""
     return _jitted(kernel).eval_shape(Split.of((args, {}))).joined()
+
+
+@contextlib.contextmanager
+def compiling_together() -> Iterator[Callable[..., Any]]:
+    """Gives an `output_shapes` that also compiles the kernel, on another thread, for `call`.
+
+    XLA then works on one stage of a job while Python traces the next.
+    """
+    if jax.config.values["jax_disable_jit"] or not is_concrete(jax.device_put(0)):
+        yield output_shapes  # under `jit` the stages compile as a part of the caller
+        return
+    with ThreadPoolExecutor() as pool:
+
+        def prepare(kernel: Callable[..., Any], *args: Any) -> Any:
+            lowered = _jitted(kernel).lower(Split.of((args, {})))
+            pool.submit(lowered.compile)  # a fault recurs in the call
+            return lowered.out_info.joined()
+
+        yield prepare
 
 
 def as_traced(tree: Any) -> Any:

@@ -60,7 +60,7 @@ def as_count(name: str, value: Any, least: int = 1, most: int | None = None) -> 
     if count < least:
         raise ValueError(f"{name} must be at least {least}, not {count}")
     if most is not None and count > most:
-        raise ValueError(f"{name} must be in [{least}, {most}], not {count}")
+        raise ValueError(f"{name} must be at most {most:,}, not {count:,}")
     return count
 
 

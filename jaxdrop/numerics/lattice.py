@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
+from jaxdrop.numerics.linalg import stored
+
 KEY_IMPLEMENTATION = "philox4x32"
 # A standard error comes from the spread of at least this many independent lattices.
 _LEAST_LATTICES = 32
@@ -60,7 +62,8 @@ def draw_lattice(key: PRNGKeyArray, words: int, points: int) -> Lattice:
     # A drift of up to one stratum keeps counts from being almost constant, and the spread honest.
     reach = 2**32 // points**2
     drift = (choices & 0xFF) * np.uint32(reach >> 7) - np.uint32(reach)
-    return Lattice(shifts, multiples * np.uint32(round(2**32 / points)) + drift)
+    strides = multiples * np.uint32(round(2**32 / points)) + drift
+    return Lattice(stored(shifts), stored(strides))
 
 
 def standard_normal(words: UInt32[Array, "*shape"], dtype: np.dtype) -> Array:

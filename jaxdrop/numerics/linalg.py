@@ -20,6 +20,15 @@ def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns ro
     return jax.lax.optimization_barrier(matrix.T)
 
 
+def stored(array: Array) -> Array:
+    """`array`, computed once however often each entry is read.
+
+    XLA would fuse its whole making into a kernel that broadcasts it, even past a barrier.
+    It does not do that to a sum.
+    """
+    return jnp.sum(jnp.stack([array, jnp.zeros_like(array)]), axis=0, dtype=array.dtype)
+
+
 def divide_or_zero(numerator: Array | float, denominator: Array, valid: Array) -> Array:
     """The quotient where `valid` and zero elsewhere, with a finite derivative everywhere."""
     return jnp.where(valid, numerator / jnp.where(valid, denominator, 1), 0)

@@ -65,8 +65,11 @@ class MaskedLoss:
         own_key, loss_key = jax.random.split(key)
         arguments = () if self.network.data is None else (example,)
         keywords = {"key": loss_key} if self.network.takes_key else {}
-        w = models.with_fresh_keys(w, own_key)
-        return as_loss("loss", self.network.loss(w, *arguments, **keywords))
+        model = models.with_fresh_keys(w, own_key)
+        value = self.network.loss(model, *arguments, **keywords)
+        if arguments:
+            models.refuse_batch_statistics(w, model)
+        return as_loss("loss", value)
 
     def masks(self, words: UInt32[Array, " words"], w: Any, example: Any) -> Masks:
         return self.filter.masks(

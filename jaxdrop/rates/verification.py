@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
-from jaxdrop.dynamics.convergence import converge, converge_with_progress
+from jaxdrop.dynamics.convergence import converge, converge_with_progress, prepare_pieces
 from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
-from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.calls import call, compiling_together
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.status import Result, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
@@ -109,7 +109,16 @@ def verify(
             return converge_with_progress(progress, *flow)
         return call(converge, *flow, throw=False)
 
-    run, report = limit(problem, w0), progress or (lambda text: None)
+    report = progress or (lambda text: None)
+    report("compiling")
+    with compiling_together() as prepare:
+        flow = problem, w0, settings, DEFAULT_RECORDS, None
+        run = prepare_pieces(prepare, *flow) if progress else prepare(converge, *flow)
+        simulated = prepare(rate_at_limit, key, problem, run)
+        rate = prepare(sharp_rate_kernel, problem, run.weights, None)
+        prepare(compare, run, rate, simulated, tolerance)
+
+    run = limit(problem, w0)
     report("rate by eigenvalue")
     rate = call(sharp_rate_kernel, problem, run.weights, None, throw=False)
     witness, its_run = problem.witness(key), run

@@ -48,10 +48,8 @@ class Graph:
         return f"Graph({self.size} nodes, {self.links} links)"
 
     def checked_groups(self, groups: Any) -> int:
-        if (count := as_count("groups", groups, 2)) > self.size:
+        if (count := as_count("groups", groups, 2, MAX_GROUPS)) > self.size:
             raise ValueError(f"there are more groups ({count:,}) than nodes ({self.size:,})")
-        if count > MAX_GROUPS:
-            raise ValueError(f"groups is limited to {MAX_GROUPS}, not {count:,}")
         return count
 
     def checked_labels(self, labels: Any) -> Int[np.ndarray, " nodes"]:
@@ -62,8 +60,7 @@ class Graph:
             labels = [labels[node] for node in self.nodes]
         array = np.asarray(labels)
         numbers = as_labels(renumbered(array) if array.dtype.kind in "UO" else array, self.size)
-        if numbers.max() >= MAX_GROUPS:
-            raise ValueError(f"groups is limited to {MAX_GROUPS}, not {numbers.max() + 1:,}")
+        as_count("groups", numbers.max() + 1, most=MAX_GROUPS)
         return numbers
 
     def without_isolated(self, groups: int) -> tuple["Graph", np.ndarray]:

@@ -45,7 +45,8 @@ def image_graph(
     pixels = util.img_as_float(np.asarray(image))
     if pixels.shape[2:] not in ((), (3,), (4,)) or pixels.ndim < 2:
         raise ValueError(f"an image must be grey, RGB or RGBA, but its shape is {pixels.shape}")
-    if not (pixels.min() >= 0 and 1e-9 < pixels.max() + (pixels.max() == 0) <= 1):
+    # Signed integers are divided by their type's range, which leaves 0 to 255 next to black.
+    if not (pixels.min() >= 0 and pixels.max() <= 1) or 0 < pixels.max() < 1e-9:
         raise ValueError("an image must hold unsigned integers, or floats in [0, 1]")
     pixels = color.gray2rgb(pixels) if pixels.ndim == 2 else pixels
     pixels = color.rgba2rgb(pixels) if pixels.shape[2] == 4 else pixels

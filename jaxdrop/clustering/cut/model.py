@@ -112,12 +112,16 @@ def group_terms(sizes: Any, volumes: Any, concentration: Any) -> Any:
     return volumes * xp.log(sizes) - log_rising(sizes * concentration, volumes)
 
 
-def link_terms(counts: Counts, shapes: Any, rates: Any) -> Any:
-    """The log evidence of the links, with each `eta` integrated over its Gamma prior."""
-    xp, (links, pairs) = counts.sizes.__array_namespace__(), counts.links_and_pairs()
-    shapes, rates = _rows(shapes, links), _rows(rates, links)
+def link_evidence(links: Any, pairs: Any, shapes: Any, rates: Any) -> Any:
+    """The log evidence of `links` among `pairs`, with their `eta` integrated over its prior."""
+    xp = links.__array_namespace__()
     evidence = log_rising(shapes, links) - links * xp.log(rates + pairs)
-    return (evidence - shapes * xp.log1p(pairs / rates)).sum(-1)
+    return evidence - shapes * xp.log1p(pairs / rates)
+
+
+def link_terms(counts: Counts, shapes: Any, rates: Any) -> Any:
+    links, pairs = counts.links_and_pairs()
+    return link_evidence(links, pairs, _rows(shapes, links), _rows(rates, links)).sum(-1)
 
 
 def degree_terms(degrees: Any, times: Any, concentration: Any) -> Any:

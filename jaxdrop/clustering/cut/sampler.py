@@ -1,5 +1,6 @@
 """Running the chains, and what they record."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +14,7 @@ from jaxdrop.clustering.cut.constraint import log_bounds, log_constraint_probabi
 from jaxdrop.clustering.cut.gibbs import Rows
 from jaxdrop.clustering.cut.graph import Graph, as_graph
 from jaxdrop.clustering.cut.model import Counts, Model
-from jaxdrop.clustering.cut.scoring import constraint_arguments, graph_terms
+from jaxdrop.clustering.cut.scoring import constraint_arguments, graph_terms, log_prior_constraint
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, is_concrete
 from jaxdrop.numerics.lattice import fast_key
@@ -47,21 +48,27 @@ class Samples(eqx.Module):
         """The scores of the records `where`, or with `bound` a quick upper bound on each."""
         if not self.model.constrained:
             return self.block_score[where]
-        prior, ratios = self.model.prior(self.density_ratio.shape[-1]), self.density_ratio[where]
-        laws = Counts(*(x[where] for x in self.counts)).posterior(*prior)
+        groups, ratios = self.density_ratio.shape[-1], self.density_ratio[where]
+        laws = Counts(*(x[where] for x in self.counts)).posterior(*self.model.prior(groups))
         arguments = constraint_arguments(laws, ratios)
         met = log_bounds(*arguments)[1] if bound else log_constraint_probability(*arguments)
         if self.model.density_ratio is None:
-            before = np.interp(np.log(ratios[..., 0]), *_prior_table(prior))
+            before = np.interp(np.log(ratios[..., 0]), *_prior_table(self.model, groups))
         else:
-            fixed = self.model.ratios(ratios.shape[-1])
-            before = log_constraint_probability(*constraint_arguments(prior, fixed))
+            before = log_prior_constraint(self.model, groups)
         return self.block_score[where] + met - before
 
 
-def _prior_table(prior: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    arguments = constraint_arguments(prior, np.exp(_LOG_RATIOS)[:, None])
-    return _LOG_RATIOS, log_constraint_probability(*arguments)
+@functools.lru_cache(maxsize=16)
+def _tabulated(*prior: tuple[float, ...]) -> np.ndarray:
+    shapes, rates = np.array(prior)
+    arguments = constraint_arguments((shapes, rates), np.exp(_LOG_RATIOS)[:, None])
+    return log_constraint_probability(*arguments)
+
+
+def _prior_table(model: Model, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """`log P` under the prior, against `log b`."""
+    return _LOG_RATIOS, _tabulated(*map(tuple, model.prior(groups)))
 
 
 def _random_labels(key: PRNGKeyArray, chains: int, nodes: int, groups: int) -> Array:
@@ -150,13 +157,12 @@ def sample(
     starts = _checked_starts(graph, groups, chains, starts)
     if not (is_concrete(key) or jax.config.values["jax_enable_x64"]):
         raise StatusError(Status.NEEDS_FLOAT64)
-    prior = model.prior(groups)
     setting = chain.Setting(
         Rows.of(graph),
         graph.degree_counts,
-        prior,
+        model.prior(groups),
         np.array(10.0 * graph.size) if model.concentration is None else None,
-        _prior_table(prior) if model.constrained and model.density_ratio is None else None,
+        _prior_table(model, groups) if model.constrained and model.density_ratio is None else None,
     )
     log_ratios = np.log(model.ratios(groups)) if model.constrained else np.full(groups, np.inf)
     first = np.array(model.concentration or 1, float), log_ratios

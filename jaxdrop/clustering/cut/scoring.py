@@ -1,6 +1,7 @@
 """The log joint probability of a graph and a partition."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,17 @@ def constraint_arguments(
     return shapes, rates[..., 1:] / (density_ratios * rates[..., :1])
 
 
+@functools.lru_cache(maxsize=64)
+def _remembered(shapes: tuple[float, ...], ratios: tuple[float, ...]) -> float:
+    return float(log_constraint_probability(shapes, ratios))
+
+
+def log_prior_constraint(model: Model, groups: int) -> float:
+    """`log P` under the prior. Every score needs it, and its quadrature outweighs the rest."""
+    arguments = constraint_arguments(model.prior(groups), model.ratios(groups))
+    return _remembered(*map(tuple, arguments)) if model.constrained else 0.0
+
+
 @dataclasses.dataclass(frozen=True)
 class Scorer:
     """The parts of a score that depend on the partition, for a model with nothing left to infer."""
@@ -65,9 +77,9 @@ class Scorer:
         return log_constraint_probability(*self.arguments(counts))
 
     def constant(self, graph: Graph) -> float:
-        nothing = Counts(*np.zeros((3, self.groups)))
         own = degree_terms(*graph.degree_counts, self.model.concentration)
-        return float(own + graph_terms(graph, self.groups) - self.constraint_term(nothing))
+        before = log_prior_constraint(self.model, self.groups)
+        return float(own + graph_terms(graph, self.groups) - before)
 
 
 def score(graph: Any, labels: Any, model: Model, *, groups: int | None = None) -> Any:

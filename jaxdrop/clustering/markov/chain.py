@@ -101,8 +101,6 @@ def stationary_law(q: Float[np.ndarray, "histories clusters"]) -> Float[np.ndarr
 
 
 def _labels_from_ratios(states: int, ratios: Any, clusters: int) -> Int[np.ndarray, " states"]:
-    if states > MAX_STATES:
-        raise ValueError(f"states is limited to {MAX_STATES:,}, not {states:,}")
     shares = np.full(clusters, 1 / clusters) if ratios is None else np.asarray(ratios, float)
     if shares.shape != (clusters,) or not (shares > 0).all() or not np.isclose(shares.sum(), 1):
         raise ValueError(f"ratios must be {clusters} positive numbers that sum to 1")
@@ -140,7 +138,7 @@ def block_chain(
     if (states is None) == (labels is None) or (labels is not None and ratios is not None):
         raise ValueError("give either states, with ratios if you like, or labels")
     if labels is None:
-        labels = _labels_from_ratios(as_count("states", states), ratios, clusters)
+        labels = _labels_from_ratios(as_count("states", states, most=MAX_STATES), ratios, clusters)
     labels = as_labels(labels)
     if not np.array_equal(np.unique(labels), np.arange(clusters)):
         raise ValueError(f"each of the {clusters} clusters needs a state, and each state a cluster")

@@ -23,9 +23,7 @@ def count_transitions(paths: Any, *, states: int | None = None) -> csr_array:
     if not paths or any(p.ndim != 1 or p.dtype.kind not in "iu" or p.min() < 0 for p in paths):
         raise ValueError("a path must hold states numbered from 0; `cluster` takes any symbols")
     seen = int(max(path.max() for path in paths)) + 1
-    states = seen if states is None else as_count("states", states, seen)
-    if states > MAX_STATES:
-        raise ValueError(f"states are limited to {MAX_STATES:,}, not {states:,}")
+    states = as_count("states", seen if states is None else states, seen, MAX_STATES)
     # Sorting one array of codes is several times faster than SciPy's sum of duplicates.
     dtype = np.uint32 if states < 2**16 else np.int64
     steps = np.concatenate([p[:-1].astype(dtype) * states + p[1:].astype(dtype) for p in paths])

@@ -56,7 +56,12 @@ class LinearReadout(AbstractProblem):
         self.filter = as_filter(filter)
 
     def _activations(self, body: Any) -> Any:
-        return jax.vmap(lambda x: self.features(models.copy(body), x))(self.x)
+        def of(x: Any) -> Any:
+            activations = self.features(model := models.copy(body), x)
+            models.refuse_batch_statistics(body, model)
+            return activations
+
+        return jax.vmap(of)(self.x)
 
     def check(self, w: Any) -> tuple[Any, Any]:
         if not isinstance(w, tuple | list) or len(w) != 2:

@@ -59,6 +59,7 @@ class Constraints(eqx.Module):
     rotation: Float[Array, "r r"]
     rotated_frame: Float[Array, "r f"]
     inverse_sums: Float[Array, "r r"]
+    coupling: Float[Array, "f f"]
     correction: Float[Array, "f f"]
     cosh: Float[Array, " f"]
 
@@ -72,7 +73,7 @@ class Constraints(eqx.Module):
         self.rotated_frame = frame = self.rotation.T @ point.frame
         self.inverse_sums = 0.5 / (values[:, None] + values[None])
 
-        coupling = _coupling(frame, values, shrinkage.fitted)
+        self.coupling = _coupling(frame, values, shrinkage.fitted)
         identity = jnp.eye(shrinkage.width, dtype=frame.dtype)
         # Each column's own length, not c, so that Newton's method can use this off the frames.
         squares = jnp.sum(frame**2, axis=0, keepdims=True)
@@ -81,21 +82,24 @@ class Constraints(eqx.Module):
         grouped = jnp.where(self.together, null, 0)
         null_projector = null.T * grouped / jnp.sum(grouped**2, axis=1, keepdims=True)
         outer = 4 * (null / squares).T * (null / squares)
-        factor = jnp.linalg.cholesky(identity - outer * coupling + null_projector)
+        factor = jnp.linalg.cholesky(identity - outer * self.coupling + null_projector)
         half = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
         self.correction = outer * (linalg.transposed(half) @ half)
 
     def solve(
-        self, right_side: Float[Array, "r r"]
+        self, right_side: Float[Array, "r r"], stretch: Float[Array, " f"] | None = None
     ) -> tuple[Float[Array, "r r"], Float[Array, " f"]]:
         """A solution E, unique up to the identity on each group, and `a_i' E a_i / c`.
 
         Both matrices are in the basis `rotation`, where the Lyapunov equation is diagonal.
+        `stretch` adds `A diag(stretch) A'` to the right side, without the cost of forming it.
         """
         frame = self.rotated_frame
         plain = right_side * self.inverse_sums
-        loads = self.correction @ jnp.sum(frame * (plain @ frame), axis=0)
-        solution = plain + ((frame * loads[None]) @ frame.T) * self.inverse_sums
+        overlaps = jnp.sum(frame * (plain @ frame), axis=0)
+        loads = self.correction @ (overlaps + (0 if stretch is None else self.coupling @ stretch))
+        total = loads + (0 if stretch is None else stretch)
+        solution = plain + ((frame * total[None]) @ frame.T) * self.inverse_sums
         return solution, loads * self.cosh / 4
 
     def across(

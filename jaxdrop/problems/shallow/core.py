@@ -87,12 +87,11 @@ def _inverse_gram(point: Point, constraints: Constraints, vector: Residuals) -> 
     shrinkage, frame, rotation = point.shrinkage, constraints.rotated_frame, constraints.rotation
     root, tanh = jnp.sqrt(shrinkage.penalty), point.sinh / point.cosh
     product, lengths, mismatch = _without_null_vectors(point, constraints, vector)
-    known = frame * (lengths / (-2 * root * shrinkage.share))[None]
     if mismatch is not None:
         difference = _mismatch_power(point, mismatch, -1)
-        known += rotation.T @ (difference * tanh)
-    known = known @ frame.T
-    product, parallel = constraints.solve(product + known + known.T)
+        known = rotation.T @ ((difference * tanh) @ frame.T)
+        product += known + known.T
+    product, parallel = constraints.solve(product, lengths / (-root * shrinkage.share))
     lengths = lengths / (4 * shrinkage.threshold * point.cosh[0]) - parallel / root
     if mismatch is not None:
         across = constraints.across(product, parallel)

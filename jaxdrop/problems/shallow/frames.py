@@ -14,8 +14,19 @@ from jaxdrop.numerics.linalg import divide_or_zero, sqrt_or_zero
 def fit_rows(matrix: Float[Array, "r f"], shrunk: Float[Array, " r"]) -> Float[Array, "r f"]:
     """The nearest matrix with `A A' = diag(shrunk)`: an orthogonal Procrustes problem."""
     lengths = jnp.sqrt(shrunk)[:, None]
-    tall, _, small = jnp.linalg.svd((lengths * matrix).T, full_matrices=False)
-    return lengths * (tall @ small).T
+    excess, fitted = matrix @ matrix.T - jnp.diag(shrunk), (lengths > 0) & (lengths.T > 0)
+
+    def to_first_order() -> Array:
+        stretch = divide_or_zero(excess, shrunk[:, None] + shrunk[None], fitted)
+        return jnp.where(lengths > 0, matrix - stretch @ matrix, 0)
+
+    def by_svd() -> Array:
+        tall, _, small = jnp.linalg.svd((lengths * matrix).T, full_matrices=False)
+        return lengths * (tall @ small).T
+
+    # At a minimizer the second order is under rounding, and the SVD would be a tenth of a rate.
+    near = jnp.sum(divide_or_zero(excess, lengths * lengths.T, fitted) ** 2) < trees.epsilon(matrix)
+    return jax.lax.cond(near, to_first_order, by_svd)
 
 
 def equalize_columns(matrix: Float[Array, "r f"]) -> Float[Array, "r f"]:

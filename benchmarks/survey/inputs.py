@@ -158,6 +158,20 @@ class Inputs:
     def means(self) -> Any:
         return self.uniform(self.pick(13, 131))
 
-    def beta_means(self) -> Any:
+    @cached_property
+    def keep_probs(self) -> Any:
+        return self.uniform(self.pick(5, 17))
+
+    @cached_property
+    def law(self) -> Any:
+        masses = self.uniform(2 ** self.pick(5, 17))
+        return masses / masses.sum()
+
+    @cached_property
+    def gradient_and_noise(self) -> tuple[Any, Any]:
+        return self.normal(self.pick(13, 131)), self.means()
+
+    @cached_property
+    def beta_mean(self) -> Any:
         share = self.means()
         return jnp.log(jnp.stack([share, 1 - share], axis=1)) - 0.1

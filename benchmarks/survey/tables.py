@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 
 import jaxdrop as jd
-from benchmarks.survey_inputs import Inputs, features, loss, predict
+from benchmarks.survey import plain_diagnostics, plain_networks, plain_shallow
+from benchmarks.survey.inputs import Inputs, features, loss, predict
+from benchmarks.survey.plain import Alternatives
 from jaxdrop import approximation as ap
 from jaxdrop import diagnostics as dg
 from jaxdrop.diagnostics.families import Bernoulli, Beta, Categorical, Poisson, UnitGaussian
@@ -23,12 +25,14 @@ class Table(NamedTuple):
     Attributes:
         modules: every function in their `__all__` must have an entry.
         calls: from the inputs to a call. A key is a function's name, then any words on the case.
+        alternatives: the plain ways to the same answers, by the same keys.
         eager_only: the keys of the calls that cannot run under `jit`.
         inputs: makes the inputs from a size and a seed.
     """
 
     modules: tuple[ModuleType, ...]
     calls: Calls
+    alternatives: Alternatives
     eager_only: Collection[str] = ()
     inputs: Callable[[str, int], Any] = Inputs
 
@@ -145,11 +149,6 @@ def _random_model(name: str, *methods: str) -> Calls:
     }
 
 
-def _law(i: Inputs) -> Any:
-    masses = i.uniform(2 ** i.pick(5, 17))
-    return masses / masses.sum()
-
-
 _APPROXIMATION: Calls = {
     **_random_model("DropoutModel", "moments"),
     **_random_model("BlowUp", "moments", "amplification"),
@@ -164,8 +163,8 @@ _APPROXIMATION: Calls = {
     "copies_needed": lambda i: partial(
         ap.copies_needed, i.random_model("BlowUp"), i.grid, tolerance=i.number, failure_prob=0.1
     ),
-    **each(lambda i: (i.uniform(i.pick(5, 17)),), ap.subset_coefficients),
-    **each(lambda i: (_law(i),), ap.law_coefficients),
+    **each(lambda i: (i.keep_probs,), ap.subset_coefficients),
+    **each(lambda i: (i.law,), ap.law_coefficients),
     "accurate_tree": lambda i: partial(
         ap.accurate_tree, i.key, i.perceptron, i.grid, filter=i.dropout, tolerance=i.number**-6
     ),
@@ -199,7 +198,7 @@ _DIAGNOSTICS: Calls = {
     ),
     **_methods("GradientNoise", lambda i: (i.noise, i.step_size), "norm_limit"),
     **_methods("GradientNoise", lambda i: (i.noise, int(8 * i.number)), "for_batch"),
-    **each(lambda i: (i.normal(len(i.means())), i.means()), dg.gaussian_lengthening),
+    **each(lambda i: i.gradient_and_noise, dg.gaussian_lengthening),
     **each(lambda i: (i.number, 1.0, i.pick(13, 13007)), dg.sphere_lengthening),
     **each(lambda i: (i.pick(8, 8000) * i.number,), dg.mean_gaussian_norm),
     "bregman_loss": lambda i: partial(
@@ -219,8 +218,8 @@ _DIAGNOSTICS: Calls = {
         lambda i: (Bernoulli(), i.means()),
         *("log_partition", "conjugate", "mean", "natural"),
     ),
-    **_methods("Beta", lambda i: (Beta(), i.beta_means()), "natural"),
-    **_methods("Beta", lambda i: (Beta(), i.beta_means(), i.beta_means()), "divergence"),
+    **_methods("Beta", lambda i: (Beta(), i.beta_mean), "natural"),
+    **_methods("Beta", lambda i: (Beta(), i.beta_mean, i.beta_mean[::-1]), "divergence"),
     "limod": lambda i: partial(_limod_step, i.step_size, i.weights),
     **each(lambda i: (UnitGaussian(), i.number, i.pick(3, 307)), dg.variance_prior),
     "feature_curve": lambda i: partial(
@@ -232,7 +231,12 @@ _DIAGNOSTICS: Calls = {
 }
 
 TABLES = [
-    Table((jd,), _SHALLOW | _NETWORKS, eager_only={"regular_tree"}),
-    Table((ap,), _APPROXIMATION, eager_only={"accurate_tree"}),
-    Table((dg,), _DIAGNOSTICS),
+    Table(
+        (jd,),
+        _SHALLOW | _NETWORKS,
+        plain_shallow.ALTERNATIVES | plain_networks.NETWORKS,
+        eager_only={"regular_tree"},
+    ),
+    Table((ap,), _APPROXIMATION, plain_networks.APPROXIMATION, eager_only={"accurate_tree"}),
+    Table((dg,), _DIAGNOSTICS, plain_diagnostics.ALTERNATIVES),
 ]

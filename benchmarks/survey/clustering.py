@@ -7,7 +7,8 @@ import jax
 import networkx as nx
 import numpy as np
 
-from benchmarks.survey_tables import Table, each
+from benchmarks.survey.plain_clustering import ALTERNATIVES
+from benchmarks.survey.tables import Table, each
 from jaxdrop.clustering import cut, markov
 
 
@@ -34,6 +35,10 @@ class Inputs:
         chances = np.where(self.groups[:, None] == self.groups, 21, 3) / self.nodes
         half = np.triu(np.random.default_rng(0).random(chances.shape) < chances, 1)
         return cut.as_graph(half + half.T)
+
+    @cached_property
+    def networkx(self) -> Any:
+        return nx.from_scipy_sparse_array(self.graph.adjacency)
 
     @cached_property
     def partitions(self) -> np.ndarray:
@@ -74,7 +79,7 @@ _CALLS = {
         function.__name__: partial(_experiment, function)
         for function in (markov.scaled_norms, markov.clustering_errors, markov.estimation_errors)
     },
-    **each(lambda i: (nx.from_scipy_sparse_array(i.graph.adjacency),), cut.as_graph),
+    **each(lambda i: (i.networkx,), cut.as_graph),
     **each(lambda i: (i.graph.adjacency / 3,), cut.similarity_graph),
     **each(lambda i: (i.generator.random((i.nodes // 4, 97, 3)),), cut.image_graph),
     **each(lambda i: (i.key, i.graph, 3), cut.sample, cut.partition, chains=23, sweeps=37),
@@ -90,4 +95,6 @@ _CALLS = {
     **each(lambda i: (i.partitions,), cut.variation_of_information),
     **each(lambda i: (i.key, i.partitions, np.sum), cut.landscape),
 }
-TABLE = Table((markov, cut), _CALLS, set(_CALLS) - {"simulate", "sample_perturbation"}, Inputs)
+TABLE = Table(
+    (markov, cut), _CALLS, ALTERNATIVES, set(_CALLS) - {"simulate", "sample_perturbation"}, Inputs
+)

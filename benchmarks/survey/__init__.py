@@ -1,0 +1,1 @@
+"""Every public function, cold, warm, under `jit` and against a plain alternative."""

@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.survey.runner import main
+
+sys.exit(main())

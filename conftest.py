@@ -29,6 +29,10 @@ if flags := quick_cpu_flags("xla_cpu_small_while_loop_byte_threshold=8192"):
 # Workers fill the cores, and idle BLAS threads would spin against them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# Scanning JAX's long-lived objects, and writing tracebacks into kernels, slow a run by a tenth.
+gc.set_threshold(100_000)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -1,6 +1,7 @@
 """What a careful user would write without jaxdrop. Nothing here imports it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import diffrax
 import jax
@@ -66,23 +67,36 @@ def dense_spectrum(w: Pair, target: Array, penalty: float) -> Array:
     return jnp.linalg.eigvalsh(jax.hessian(lambda v: risk(_unflatten(v, w), target, penalty))(flat))
 
 
-@jax.jit
-def tsit5_flow(w0: Pair, target: Array, penalty: float, t1: float, rtol: float) -> Pair:
+def _tsit5(w0: Pair, target: Array, penalty: float, t1: Any, rtol: Any, **saveat: Any) -> Pair:
     def field(t: Array, w: Pair, args: None) -> Pair:
         return jax.tree.map(jnp.negative, jax.grad(risk)(w, target, penalty))
 
-    solution = diffrax.diffeqsolve(
+    return diffrax.diffeqsolve(
         diffrax.ODETerm(field),
         diffrax.Tsit5(),
         t0=0.0,
         t1=t1,
         dt0=None,
         y0=w0,
+        saveat=diffrax.SaveAt(**saveat),
         stepsize_controller=diffrax.PIDController(rtol=rtol, atol=rtol / 100),
         max_steps=None,
         adjoint=diffrax.ForwardMode(),  # a plain while loop, with no checkpoints
-    )
-    return jax.tree.map(lambda leaf: leaf[0], solution.ys)
+    ).ys
+
+
+@jax.jit
+def tsit5_flow(w0: Pair, target: Array, penalty: float, t1: float, rtol: float) -> Pair:
+    return jax.tree.map(lambda leaf: leaf[0], _tsit5(w0, target, penalty, t1, rtol, t1=True))
+
+
+@jax.jit
+def tsit5_rate(w0: Pair, target: Array, penalty: float, times: Array) -> tuple[Pair, Array]:
+    """The flow's end, and the slope of its log gradient norm between two times."""
+    w1, w2 = _tsit5(w0, target, penalty, times[-1], 1e-13, ts=times)
+    first, second = jax.vmap(jax.grad(risk), (0, None, None))((w1, w2), target, penalty)
+    logs = jnp.log((first**2).sum((1, 2)) + (second**2).sum((1, 2))) / 2
+    return (w1[-1], w2[-1]), -jnp.diff(logs)[0] / jnp.diff(times)[0]
 
 
 def descent(steps: int) -> Callable[[Pair, Array, float, float], Pair]:

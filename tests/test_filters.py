@@ -137,15 +137,17 @@ def test_a_flax_model_keeps_its_state_through_the_verbs():
     assert (flow.layers[1].scale[...] != 1).all()
 
 
+@pytest.mark.filterwarnings("ignore:scatter inputs")
 def test_batch_normalisation_in_training_mode_needs_a_batch():
     norm = nnx.BatchNorm(3, rngs=nnx.Rngs(0), param_dtype=jnp.float64)
     body = nnx.Sequential(flax_layer(*SQUARE[0]), norm)
     model, filter = nnx.Sequential(body, flax_layer(*SQUARE[1])), jd.Dropout(keep_prob=1)
-    with pytest.raises(ValueError, match=r"layers\.0\.layers\.1\.mean is in training mode"):
-        jd.estimate_risk(KEY, jd.Network(model_loss, (X, Y), filter=filter), model)
-    with pytest.raises(ValueError, match="training mode"):
-        jd.risk(jd.LinearReadout(lambda body, x: body(x), X, Y, filter), (body, SQUARE[1][0]))
+    readout = jd.LinearReadout(lambda body, x: body(x), X, Y, filter)
     with jax.numpy_dtype_promotion("standard"):  # Flax keeps its statistics in float32
+        with pytest.raises(ValueError, match=r"layers\.0\.layers\.1\.mean is in training mode"):
+            jd.estimate_risk(KEY, jd.Network(model_loss, (X, Y), filter=filter), model)
+        with pytest.raises(ValueError, match="training mode"):
+            jd.risk(readout, (body, SQUARE[1][0]))
         whole_batch = jd.Network(lambda model: model_loss(model, (X, Y)), filter=None)
         assert_allclose(jd.risk(whole_batch, model), model_loss(nnx.clone(model), (X, Y)))
 

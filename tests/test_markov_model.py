@@ -178,7 +178,7 @@ def test_each_perturbation_has_its_law():
         (lambda: markov.block_chain(np.full((3, 2), 0.5), states=4), r"2\^order rows"),
         (lambda: markov.block_chain(np.eye(2), states=4), "2 closed classes"),
         (lambda: markov.block_chain(Q3, states=2), "needs a state"),
-        (lambda: markov.block_chain(Q2, states=10**9), "limited"),
+        (lambda: markov.block_chain(Q2, states=10**9), "at most"),
         (lambda: markov.block_chain(Q2, states=10**5).transition_matrix(), "dense"),
         (lambda: markov.simulate(KEY, markov.block_chain(Q2, states=4), steps=2**40), "limited"),
         (lambda: markov.count_transitions([0.5, 1]), "numbered from 0"),

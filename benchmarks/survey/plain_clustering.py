@@ -25,8 +25,10 @@ def _counts(path: np.ndarray, states: int) -> Any:
 
 
 def _spectral_labels(counts: Any) -> np.ndarray:
-    left, values, right = np.linalg.svd(counts.toarray())
+    """Levelled and normalised: k-means on the raw counts' vectors gets a third of these wrong."""
+    left, values, right = np.linalg.svd(counts.toarray() / np.outer(*[counts.sum(0) ** 0.5] * 2))
     points = np.hstack([left[:, :4] * values[:4], right[:4].T * values[:4]])
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
     return cluster.KMeans(4, n_init=10, random_state=0).fit_predict(points)
 
 
@@ -75,7 +77,7 @@ def _mixing_time(transitions: np.ndarray, law: np.ndarray) -> float:
 
 
 def _of_states(function: Any, i: Any, *args: Any) -> Any:
-    return partial(function, i.chain.transition_matrix(), i.chain.state_law(), *args)
+    return lambda: function(i.chain.transition_matrix(), i.chain.state_law(), *args)
 
 
 def _simulate(q: np.ndarray, labels: np.ndarray, steps: int) -> np.ndarray:
@@ -156,7 +158,7 @@ ALTERNATIVES: Alternatives = {
     "mixing_time": lambda i: Plain(_of_states(_mixing_time, i)),
     "distance_to_stationarity": lambda i: Plain(_of_states(_distance, i, 9)),
     "transition_singular_values": lambda i: Plain(
-        partial(lambda matrix: np.linalg.svdvals(matrix)[:4], i.chain.transition_matrix())
+        lambda: np.linalg.svdvals(i.chain.transition_matrix())[:4]
     ),
     "simulate": lambda i: Plain(
         partial(_simulate, i.chain.transitions, i.chain.labels, i.steps), None

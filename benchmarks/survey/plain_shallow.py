@@ -75,9 +75,15 @@ def _with_zeros(spectrum: jd.Spectrum) -> Any:
 
 
 def _tsit5(i: Inputs, ours: Any = None, t1: float | None = None) -> Plain:
-    """By default to where our flow has converged. A rate by simulation needs at least that."""
+    """By default to where our flow has converged."""
     t1 = t1 or float(jd.gradient_flow(i.problem, i.start).times[-1])
     return Plain(partial(baselines.tsit5_flow, *_given(i, i.start), t1, 1e-7), ours, 1e-5)
+
+
+def _simulated(ours: Any, i: Inputs) -> Plain:
+    """A slope just before rounding sets in. It is far rougher than our rate."""
+    times = jd.gradient_flow(i.problem, i.start).times[-1] * jnp.array([0.5, 0.6])
+    return Plain(lambda: baselines.tsit5_rate(*_given(i, i.start), times)[1], ours, 0.3)
 
 
 def _slope(times: Any, norms: Any) -> Any:
@@ -119,8 +125,8 @@ ALTERNATIVES: Alternatives = {
     "geometry": partial(_dense, None),
     "gradient_flow": partial(_tsit5, ours=_weights),
     "gradient_flow to t1": lambda i: _tsit5(i, _weights, 30 * i.number),
-    "simulated_rate": _tsit5,
-    "verify": partial(_tsit5, ours=_weights),
+    "simulated_rate": partial(_simulated, _value),
+    "verify": partial(_simulated, attrgetter("simulated")),
     "gradient_descent": lambda i: Plain(
         partial(baselines.descent(1009), *_given(i, i.start), i.step_size), _weights
     ),

@@ -185,8 +185,10 @@ class Beta(AbstractFamily):
     @compiled
     def natural(self, mean: Array) -> Array:
         def solve(mean: Array) -> Array:
-            found = minimise_convex(lambda x: self.log_partition(x) - x @ mean, 0 * mean)
-            return jnp.where(jnp.sum(jnp.exp(mean)) < 1, found, jnp.nan)
+            room = 1 - jnp.sum(jnp.exp(mean))
+            guess = jnp.exp(mean) / (2 * room) - 0.5  # from digamma(x) = log(x - 1/2), nearly
+            start = jax.lax.stop_gradient(jnp.where(room > 0, guess, jnp.nan))
+            return minimise_convex(lambda x: self.log_partition(x) - x @ mean, start)
 
         return jax.vmap(solve)(jnp.stack(_pair(mean), axis=-1).reshape(-1, 2)).reshape(mean.shape)
 

@@ -77,12 +77,14 @@ def lengthening(
     )
     saddle = jax.lax.stop_gradient(-jnp.exp(log_saddle))
     spacing, complex_type = 1 / 32, np.promote_types(unit.dtype, np.complex64)
-    radii = -saddle * jnp.exp(jnp.arange(-36, 14, spacing, dtype=unit.dtype))
+    # Near the saddle the integrand is flat, so there the nodes thin out double-exponentially.
+    nodes = jnp.arange(-5.5, 14, spacing, dtype=unit.dtype)
+    radii, widths = -saddle * jnp.exp(nodes - jnp.exp(-2 - nodes)), 1 + jnp.exp(-2 - nodes)
     steps = radii.astype(complex_type) * complex(0.309017, 0.951057)  # at 72 degrees
     terms = jax.lax.map(
         lambda step: jnp.exp(logarithm(saddle.astype(complex_type) + step)) * step, steps
     )
-    shortens = jnp.sum(terms.imag) * spacing / jnp.pi
+    shortens = terms.imag @ widths * spacing / jnp.pi
     return jnp.where(
         jnp.sum(signal) > 0, 1 - jnp.clip(shortens, 0, 0.5), jnp.where(unit >= 0, 1, jnp.nan)
     )

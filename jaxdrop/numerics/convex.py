@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics import trees
 
-_MAX_STEPS, _HALVINGS = 100, 30
+_MAX_STEPS, _LEAST_SHARE = 100, 2.0**-30
 
 
 def minimise_convex(function: Callable[[Array], Array], start: Float[Array, " n"]) -> Array:
@@ -26,11 +26,16 @@ def minimise_convex(function: Callable[[Array], Array], start: Float[Array, " n"
             point, _, count = carry
             slope, hessian = jax.linearize(gradient, point)
             step = inverse(hessian, slope)
-            trials = point[None] - jnp.outer(0.5 ** jnp.arange(_HALVINGS, dtype=step.dtype), step)
-            # Still downhill, or lower: near the minimum, values differ by less than rounding.
-            values, slopes = jax.vmap(function)(trials), jax.vmap(gradient)(trials)
-            good = (values < function(point)) | (jnp.abs(slopes @ step) <= slope @ step / 2)
-            return trials[jnp.argmax(good & jnp.isfinite(values))], slope @ step, count + 1
+            value, gain = function(point), slope @ step
+
+            def too_long(share: Array) -> Array:
+                reached, there = jax.value_and_grad(function)(point - share * step)
+                # Lower, or still downhill: near the minimum, values differ by less than rounding.
+                good = (reached < value) | (jnp.abs(there @ step) <= gain / 2)
+                return ~(good & jnp.isfinite(reached)) & (share > _LEAST_SHARE)
+
+            share = jax.lax.while_loop(too_long, lambda share: share / 2, jnp.ones_like(gain))
+            return point - share * step, gain, count + 1
 
         def going(carry: tuple[Array, Array, Array]) -> Array:
             return (carry[1] > epsilon) & (carry[2] < _MAX_STEPS)

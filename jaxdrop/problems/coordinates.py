@@ -63,4 +63,4 @@ class Coordinates(AbstractCoordinates):
 
 
 def plain_coordinates(problem: Any, w: Any) -> tuple[Coordinates, Any]:
-    return Coordinates(problem, models.frozen(w)), models.trainable(w)
+    return Coordinates(problem.prepared(w), models.frozen(w)), models.trainable(w)

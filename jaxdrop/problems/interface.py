@@ -48,9 +48,17 @@ class AbstractProblem(eqx.Module):
         length = jnp.where(length == 0, 1, length)
         return length, length * curvature
 
+    def prepared(self, w: Any) -> "AbstractProblem":
+        """The same problem, with work done that every gradient at weights like `w` would repeat."""
+        return self
+
     def reduce(self, w: Any) -> tuple[AbstractCoordinates, Any]:
         """Coordinates that hold the whole run from `w`, and `w` in them."""
         return plain_coordinates(self, w)
+
+    def limit_reduction(self) -> Callable[..., tuple[AbstractCoordinates, Any]]:
+        """A method like `reduce`, unbound, which need only keep every rate at a limit."""
+        return type(self).reduce
 
     def network(self, w: Any) -> Any:
         """The `Network` with this risk, which gives the loss under a random mask."""

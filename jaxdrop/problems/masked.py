@@ -149,8 +149,9 @@ class MaskedLoss:
         loss = self._over_examples(w, words, jax.random.fold_in(own_key, point), data)
         return loss + self._penalty(w)
 
-    def lattice_mean(self, w: Any, key: PRNGKeyArray, points: int, chunk: int) -> Float[Array, ""]:
+    def lattice_mean(
+        self, w: Any, key: PRNGKeyArray, shared: Lattice | None, points: int, chunk: int
+    ) -> Float[Array, ""]:
         """An unbiased estimate of the risk from `points` stratified masks."""
-        shared = self.lattice(key, points)
         total = chunks.sum_over(lambda i, _: self.sample(w, key, shared, points, i), points, chunk)
         return total / points

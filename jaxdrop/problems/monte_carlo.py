@@ -15,7 +15,7 @@ from jaxdrop.numerics.averages import Average, average
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.derivatives import constant
-from jaxdrop.numerics.lattice import fast_key, lattice_sizes
+from jaxdrop.numerics.lattice import Lattice, fast_key, lattice_sizes
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss
@@ -48,12 +48,16 @@ class Estimate(Result):
 
 
 class Lattices(NamedTuple):
-    """`number` lattices of `points` masks, `at_once` to a chunk; `risk(w, index)` is one's mean."""
+    """`number` lattices of `points` masks, `at_once` to a chunk.
+
+    `draw(index)` is one's shared words, and `risk(w, index)` its mean, with these or without.
+    """
 
     number: int
     points: int
     at_once: int
-    risk: Callable[[Any, Array], Array]
+    draw: Callable[[Array], Lattice | None]
+    risk: Callable[..., Array]
 
 
 class Sampling(eqx.Module):
@@ -71,15 +75,19 @@ class Sampling(eqx.Module):
         key, masked = fast_key(key), masked.for_sampling()
         at_once, chunk = masked.footprint.at_once(points, self.chunk_size)
 
-        def risk(w: Any, index: Array) -> Array:
-            return masked.lattice_mean(w, jax.random.fold_in(key, index), points, chunk)
+        def draw(index: Array) -> Lattice | None:
+            return masked.lattice(jax.random.fold_in(key, index), points)
 
-        return Lattices(number, points, at_once, risk)
+        def risk(w: Any, index: Array, drawn: Lattice | None = None) -> Array:
+            own, shared = jax.random.fold_in(key, index), drawn or draw(index)
+            return masked.lattice_mean(w, own, shared, points, chunk)
+
+        return Lattices(number, points, at_once, draw, risk)
 
     def estimate(
         self, key: PRNGKeyArray, masked: MaskedLoss, w: Any, quantity: Quantity
     ) -> Estimate:
-        (number, points, at_once, risk), rest = self.lattices(key, masked), models.frozen(w)
+        (number, points, at_once, _, risk), rest = self.lattices(key, masked), models.frozen(w)
 
         def replicate(index: Array) -> Any:
             return quantity(

@@ -1,6 +1,7 @@
 """A deterministic risk on fixed masks, which knows how far its rates are from the true ones."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.numerics import chunks, models, trees
+from jaxdrop.numerics.lattice import Lattice
 from jaxdrop.numerics.status import Status, failed
 from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.general.spectrum import Analysis
@@ -21,6 +23,7 @@ from jaxdrop.problems.results import with_sampling_error
 _STANDARD_ERRORS = 3.5
 # Fresh masks only judge a rate, but too few of them would judge badly.
 _LEAST_FRESH = 256
+_MOST_WORDS_HELD = 2**20
 
 
 class Sampled(AbstractProblem):
@@ -29,6 +32,7 @@ class Sampled(AbstractProblem):
     key: PRNGKeyArray
     problem: AbstractProblem
     sampling: Sampling
+    drawn: Lattice | None = None
 
     def check(self, w: Any) -> Any:
         return shaped(self.problem, w)
@@ -36,20 +40,31 @@ class Sampled(AbstractProblem):
     def network(self, w: Any) -> Any:
         return self.problem.network(w)
 
+    def _masked(self, w: Any) -> MaskedLoss:
+        return MaskedLoss(self.network(w), w)
+
     def risk(self, w: Any) -> Float[Array, ""]:
-        number, _, at_once, risk = self.sampling.lattices(self.key, MaskedLoss(self.network(w), w))
-        return chunks.sum_over(lambda index, _: risk(w, index), number, at_once) / number
+        number, _, at_once, _, risk = self.sampling.lattices(self.key, self._masked(w))
+        return chunks.sum_over(functools.partial(risk, w), number, at_once, self.drawn) / number
+
+    def prepared(self, w: Any) -> "Sampled":
+        """With its lattices drawn, or each gradient would draw and compile them anew."""
+        lattices = self.sampling.lattices(self.key, masked := self._masked(w))
+        if lattices.number * masked.words > _MOST_WORDS_HELD:
+            return self
+        drawn = jax.vmap(lattices.draw)(jnp.arange(lattices.number, dtype=jnp.int32))
+        return dataclasses.replace(self, drawn=drawn)
 
     def witness(self, key: PRNGKeyArray) -> "Sampled":
         # Mixed with our own key, since a caller may well pass the same one to both.
         own = jax.random.fold_in(self.key, 1)
         mixed = jax.random.fold_in(own, jax.random.bits(key, dtype=jnp.uint32))
-        return dataclasses.replace(self, key=mixed)
+        return Sampled(mixed, self.problem, self.sampling)
 
     def _on_fresh_masks(self, w: Any, quantity: Quantity) -> tuple[Any, Any]:
         samples = max(self.sampling.samples, _LEAST_FRESH)
         fresh = dataclasses.replace(self.sampling, samples=samples).estimate(
-            jax.random.fold_in(self.key, 2), MaskedLoss(self.network(w), w), w, quantity
+            jax.random.fold_in(self.key, 2), self._masked(w), w, quantity
         )
         return fresh.value, trees.scale(
             (samples / self.sampling.samples) ** 0.5, fresh.standard_error

@@ -10,6 +10,7 @@ gradient, which has no part along the minimizers.
 3. The flow is started along that mode, and the slope of its log gradient norm is the rate.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
@@ -180,14 +181,16 @@ def _isolate_and_measure(near: _Neighbourhood, start: Any, duration: Array) -> _
     return _Estimate(mode.vector, fine + stepping, jnp.abs(stepping) + drift + unsettled * fine)
 
 
-def rate_at_limit(key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory) -> SimulatedRate:
-    """The simulated rate at the end of a flow that was run to convergence."""
+def rate_at_limit(
+    key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory, reduce: Callable[..., Any]
+) -> SimulatedRate:
+    """The simulated rate where `run` has converged. `reduce` is the problem's `limit_reduction`."""
     limit, dtype = run.weights, trees.dtype_of(run.weights)
     if dtype != jnp.float64:
         # The scouting run needs ten digits between its start and rounding.
         blank = jnp.array(jnp.nan, dtype)
         return SimulatedRate(blank, blank, status=jnp.int32(Status.NEEDS_FLOAT64))
-    coordinates, state = problem.reduce(limit)
+    coordinates, state = reduce(problem, limit)
     length, gradient_unit = problem.units(limit)
     noise = coordinates.gradient_noise(state) + trees.epsilon(state) * gradient_unit
     curvature = 1.05 * coordinates.curvature_bound(state)
@@ -234,4 +237,4 @@ def simulated_rate(
     0.1211
     """
     run = gradient_flow(problem, w0, throw=False)
-    return call(rate_at_limit, key, problem, run, throw=throw)
+    return call(rate_at_limit, key, problem, run, problem.limit_reduction(), throw=throw)

@@ -114,7 +114,7 @@ def verify(
     with compiling_together() as prepare:
         flow = problem, w0, settings, DEFAULT_RECORDS, None
         run = prepare_pieces(prepare, *flow) if progress else prepare(converge, *flow)
-        simulated = prepare(rate_at_limit, key, problem, run)
+        simulated = prepare(rate_at_limit, key, problem, run, problem.limit_reduction())
         rate = prepare(sharp_rate_kernel, problem, run.weights, None)
         prepare(compare, run, rate, simulated, tolerance)
 
@@ -126,5 +126,5 @@ def verify(
         # Without a rate there is nothing to witness, and NaN ends the flow at once.
         its_run = limit(witness, nan_if_failed(rate.status, run.weights))
     report("rate by simulation")
-    simulated = call(rate_at_limit, key, witness, its_run, throw=False)
+    simulated = call(rate_at_limit, key, witness, its_run, witness.limit_reduction(), throw=False)
     return call(compare, run, rate, simulated, tolerance, throw=throw)

@@ -25,7 +25,7 @@ _JOBS_PER_LANE = 6
 
 
 class Request(NamedTuple):
-    """`kernel(*arguments)`. Requests with the same flags and a like `cost` share a batch."""
+    """`kernel(*arguments)`. Requests with the same functions and a like `cost` share a batch."""
 
     kernel: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -87,7 +87,7 @@ class Fleet:
                 return
             batches = collections.defaultdict(list)
             for job, (kernel, arguments, _) in waiting.items():
-                batches[kernel, *(x for x in arguments if isinstance(x, bool))].append(job)
+                batches[kernel, *(x for x in arguments if callable(x))].append(job)
             batch = max(batches.values(), key=len)
             batch = sorted(batch, key=lambda job: waiting[job].cost)[: self.slots]
             for job, result in zip(batch, self._map([waiting[job] for job in batch]), strict=True):

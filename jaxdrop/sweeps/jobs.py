@@ -15,7 +15,6 @@ from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.results import Part
 from jaxdrop.problems.shallow.problem import ShallowLinear
-from jaxdrop.problems.shallow.reduction import without_idle_axes
 from jaxdrop.rates.eigenvalue import sharp_rate_kernel
 from jaxdrop.rates.published import explicit_rate, window_fit, window_fit_kernel
 from jaxdrop.rates.runs import FILTERS, FilterName, Run
@@ -29,7 +28,7 @@ _DESCENT_SLICES, _RECORDS_PER_SLICE = 50, 1000
 
 
 def _rates(
-    flow: Any, key_data: Array, tolerance: Array, dropout: bool, *measures: str
+    flow: Any, key_data: Array, tolerance: Array, reduce: Any, *measures: str
 ) -> dict[str, Any]:
     run = flow.trajectory()
     row: dict[str, Any] = {"statuses": [run.status], "window_fit": window_fit_kernel(run).value}
@@ -38,12 +37,7 @@ def _rates(
         row["statuses"].append(rate.status)
         row |= {"eigenvalue": rate.value, "part": rate.part}
     if Measure.SIMULATED in measures:
-        problem, limit = flow.problem, run
-        if dropout:  # several times faster
-            target, weights = without_idle_axes(problem.target, run.weights)
-            problem = ShallowLinear(target, problem.width, problem.filter)
-            limit = dataclasses.replace(run, weights=weights)
-        simulated = rate_at_limit(jax.random.wrap_key_data(key_data), problem, limit)
+        simulated = rate_at_limit(jax.random.wrap_key_data(key_data), flow.problem, run, reduce)
         row["statuses"].append(simulated.status)
         row |= {"simulated": simulated.value, "simulated_error": simulated.error}
     if len(measures) == 2:
@@ -56,8 +50,8 @@ def _flow(problem: ShallowLinear, w0: Any, key: Array, grid: Grid, measures: lis
     flow, finished = (yield Request(begin, (problem, w0, Settings(), DEFAULT_RECORDS, None))), False
     while not finished:
         flow, finished = yield Request(next_piece, (flow, _GRADIENTS_PER_SLICE))
-    dropout = bool(problem.filter.keep_prob < 1)
-    arguments = flow, jax.random.key_data(key), np.asarray(grid.tolerance), dropout, *measures
+    reduce = problem.limit_reduction()
+    arguments = flow, jax.random.key_data(key), np.asarray(grid.tolerance), reduce, *measures
     # The simulation is as stiff as the flow was.
     row = yield Request(_rates, arguments, float(flow.run.time * flow.run.curvature))
     row = jax.tree.map(lambda value: value.item(), row)

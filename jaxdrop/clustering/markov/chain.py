@@ -85,17 +85,22 @@ class BlockChain(eqx.Module):
         return members @ aslinearoperator(table / np.maximum(self.sizes, 1)) @ members.T
 
 
-def stationary_law(q: Float[np.ndarray, "histories clusters"]) -> Float[np.ndarray, " histories"]:
-    histories, clusters = q.shape
-    before, step = np.nonzero(q)
-    after = (before * clusters + step) % histories
-    moves = scipy.sparse.csr_array((q[before, step], (before, after)), (histories, histories))
-    count, classes = connected_components(moves, connection="strong")
+def _check_one_closed_class(moves: Float[np.ndarray, "histories histories"]) -> None:
+    before, after = np.nonzero(moves)
+    count, classes = connected_components(scipy.sparse.csr_array(moves), connection="strong")
     closed = count - len(set(classes[before[classes[before] != classes[after]]]))
     if closed > 1:
         raise ValueError(
             f"the chain has {closed} closed classes, so no single stationary law to start from"
         )
+
+
+def stationary_law(q: Float[np.ndarray, "histories clusters"]) -> Float[np.ndarray, " histories"]:
+    (histories, clusters), (before, step) = q.shape, np.nonzero(q)
+    moves = np.zeros((histories, histories))
+    np.add.at(moves, (before, (before * clusters + step) % histories), q[before, step])
+    if not q.all():
+        _check_one_closed_class(moves)
     law = np.linalg.solve(np.eye(histories) - moves.T + 1, np.ones(histories)).clip(0)
     return law / law.sum()
 

@@ -11,6 +11,10 @@ _MAX_DOUBLINGS = 40
 _EVERY_POWER_UP_TO = 1000
 
 
+def _distance(q: np.ndarray, law: np.ndarray, steps: int) -> float:
+    return float(np.abs(np.linalg.matrix_power(q, steps) - law).sum(axis=1).max() / 2)
+
+
 def distance_to_stationarity(chain: BlockChain, *, steps: int) -> float:
     """The largest total variation between a row of `P^steps` and the stationary law.
 
@@ -20,8 +24,7 @@ def distance_to_stationarity(chain: BlockChain, *, steps: int) -> float:
     0.02
     """
     q = chain.first_order()[0]
-    rows = np.linalg.matrix_power(q, as_count("steps", steps))
-    return float(np.abs(rows - stationary_law(q)).sum(axis=1).max() / 2)
+    return _distance(q, stationary_law(q), as_count("steps", steps))
 
 
 def mixing_time(chain: BlockChain, *, distance: int | float = 0.25) -> int:
@@ -31,10 +34,11 @@ def mixing_time(chain: BlockChain, *, distance: int | float = 0.25) -> int:
     >>> mixing_time(block_chain([[0.6, 0.4], [0.4, 0.6]], states=100), distance=0.01)
     3
     """
-    goal = as_scalar("distance", distance, 0, 1)
+    goal, q = float(as_scalar("distance", distance, 0, 1)), chain.first_order()[0]
+    law = stationary_law(q)
 
     def mixed(steps: int) -> bool:
-        return bool(distance_to_stationarity(chain, steps=steps) <= goal)
+        return _distance(q, law, steps) <= goal
 
     enough = next((2**i for i in range(_MAX_DOUBLINGS) if mixed(2**i)), None)
     if enough is None:

@@ -42,7 +42,8 @@ def order_penalty(parameters: Any, scored: Any, criterion: str = "caic") -> np.n
 
 
 def _sum_of_n_log_n(codes: np.ndarray) -> float:
-    times = np.bincount(codes)
+    sparse = codes.max() > 4 * len(codes)  # most words never occur
+    times = np.unique(codes, return_counts=True)[1] if sparse else np.bincount(codes)
     return float(times @ np.log(np.maximum(times, 1)))
 
 
@@ -78,9 +79,9 @@ def select_order(
     deviances, scored, histories = [], [], np.zeros_like(path)
     for order in range(max_order + 1):
         window = positions >= (max_order if common_window else order)
+        if int(histories.max()) * len(symbols) > 2**62:
+            histories = np.unique(histories, return_inverse=True)[1]
         words = histories * len(symbols) + path
-        if words.max() > 4 * len(words):  # most words never occur
-            words = np.unique(words, return_inverse=True)[1]
         deviances.append(2 * (_sum_of_n_log_n(histories[window]) - _sum_of_n_log_n(words[window])))
         scored.append(window.sum())
         histories = np.roll(words, 1)

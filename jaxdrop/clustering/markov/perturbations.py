@@ -31,11 +31,14 @@ def _by_rejection(
     return jax.lax.while_loop(lambda state: jnp.isnan(state[1]).any(), attempt, first)[1]
 
 
-def _zipf(first: Array, second: Array) -> tuple[Array, Array]:
-    """Zipf's law of exponent 3/2, from a Pareto law."""
-    value = jnp.floor(first**-2)
-    excess = jnp.expm1(jnp.log1p(1 / value) / 2)
-    return value, second * value * excess / (2**0.5 - 1) <= (1 + excess) / 2**0.5
+def _zipf(uniform: Array, _: Array) -> tuple[Array, Array]:
+    """Zipf's law of exponent 3/2, by Hormann and Derflinger's (1996) rejection-inversion."""
+    tail = uniform * (1 + 2 / 1.5**0.5)  # of the density x^(-3/2), with a mass of 1 for the value 1
+    point = 4 / tail**2
+    value = jnp.floor(point + 0.5)
+    within = tail <= 2 * jax.lax.rsqrt(value + 0.5) + jax.lax.rsqrt(value) / value
+    # The first test implies the second, and does not fail by rounding when the value is huge.
+    return value, (value - point <= 0.47) | within
 
 
 def _dirichlet(key: PRNGKeyArray, states: int) -> Array:

@@ -24,6 +24,8 @@ from jaxdrop.problems.shallow.shrinkage import Shrinkage, shrink
 from jaxdrop.problems.shallow.tangent import Projector
 from jaxdrop.problems.shallow.weights import Weights, as_weights, unit_norms
 
+Reduced = tuple[reduction.ReducedCoordinates, reduction.Columns]
+
 
 def _misfit(target: Float[Array, "e h"], w: Weights) -> Float[Array, ""]:
     return jnp.sum((target.astype(w.w1.dtype) - w.w2 @ w.w1) ** 2)
@@ -97,8 +99,20 @@ class ShallowLinear(AbstractProblem):
         gain = self.coefficients(size.dtype)[1]
         return jnp.sqrt(size / gain), size * jnp.sqrt(size * gain)
 
-    def reduce(self, w: Weights) -> tuple[reduction.ReducedCoordinates, reduction.Columns]:
-        return reduction.reduce(self.target.astype(w.w1.dtype), *self.coefficients(w.w1.dtype), w)
+    def _reduce(self, w: Weights, spare: int) -> Reduced:
+        target = self.target.astype(w.w1.dtype)
+        return reduction.reduce(target, *self.coefficients(target.dtype), w, spare)
+
+    def reduce(self, w: Weights) -> Reduced:
+        return self._reduce(w, self.width)
+
+    def _reduce_at_minimizer(self, w: Weights) -> Reduced:
+        return self._reduce(w, 1)
+
+    def limit_reduction(self) -> Callable[..., Reduced]:
+        """Dropout leaves no weight on the target's unused axes, so one stands for them all."""
+        dropout = is_concrete(self.filter.keep_prob) and float(self.filter.keep_prob) < 1
+        return ShallowLinear._reduce_at_minimizer if dropout else ShallowLinear.reduce
 
     def slowest_mode(self, w: Weights, part: Part | None = None) -> Mode:
         return spectrum.slowest_mode(*self.shrinkage(w.w1.dtype), w, part)

@@ -68,35 +68,22 @@ class ReducedCoordinates(AbstractCoordinates):
 
 
 def _compress(
-    target: Float[Array, "n other"], columns: Float[Array, "n f"]
+    target: Float[Array, "n other"], columns: Float[Array, "n f"], spare: int
 ) -> tuple[Array | None, Array, Array]:
-    """An orthonormal basis of both arguments' columns, if that is smaller, and them in it."""
-    stacked = jnp.concatenate([target, columns], axis=1)
+    """An orthonormal basis of the target and `spare` columns, if that is smaller; both in it."""
+    stacked = jnp.concatenate([target, columns[:, :spare]], axis=1)
     if stacked.shape[0] <= stacked.shape[1]:
         return None, target, columns
     basis, triangle = jnp.linalg.qr(stacked)
-    return basis, triangle[:, : target.shape[1]], triangle[:, target.shape[1] :]
+    target, first = jnp.split(triangle, [target.shape[1]], axis=1)
+    return basis, target, jnp.concatenate([first, basis.T @ columns[:, spare:]], axis=1)
 
 
 def reduce(
-    target: Float[Array, "e h"], penalty: Array, gain: Array, w: Weights
+    target: Float[Array, "e h"], penalty: Array, gain: Array, w: Weights, spare: int
 ) -> tuple[ReducedCoordinates, Columns]:
-    input_basis, flipped, incoming = _compress(target.T / gain, w.w1.T)
-    output_basis, target, outgoing = _compress(flipped.T, w.w2)
+    """Beside the target's axes it keeps `spare` others. A whole run needs one for each unit."""
+    input_basis, flipped, incoming = _compress(target.T / gain, w.w1.T, spare)
+    output_basis, target, outgoing = _compress(flipped.T, w.w2, spare)
     coordinates = ReducedCoordinates(target, penalty, gain**2, output_basis, input_basis)
     return coordinates, Columns(outgoing, incoming)
-
-
-def without_idle_axes(target: Float[Array, "e h"], w: Weights) -> tuple[Array, Weights]:
-    """A smaller target and weights with the same rate, at a minimizer under dropout.
-
-    There the weights have no part along the inputs, or outputs, that the target does not use.
-    Those are all alike, so one stands for them all.
-    """
-    if target.shape[0] > target.shape[1] + 1:
-        flipped, (w1, w2) = without_idle_axes(target.T, Weights(w.w2.T, w.w1.T))
-        return flipped.T, Weights(w2.T, w1.T)
-    if target.shape[1] <= target.shape[0] + 1:
-        return target, w
-    basis = jnp.pad(jnp.linalg.qr(target.T)[0], ((0, 0), (0, 1)))
-    return target @ basis, Weights(w.w1 @ basis, w.w2)

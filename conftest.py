@@ -50,6 +50,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOWEST_FILES)
 
 
+def pytest_unconfigure():
+    gc.freeze()  # or Python takes seconds to free the kernels, one by one
+
+
 @pytest.fixture
 def optimised():
     """For a test that computes for longer than it compiles. It gets kernels of its own."""

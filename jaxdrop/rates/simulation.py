@@ -100,16 +100,15 @@ class _Neighbourhood(eqx.Module):
         size = duration / jnp.asarray(4 * steps, duration.dtype)
         radius = jnp.maximum(self.curvature, _LEAST_STIFFNESS / size)
 
-        def step(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-            y, _, _, velocity, _ = solver.step(term, 0, size, carry[0], radius, carry[1], False)
-            return y, velocity
+        # The solver's last evaluation is dropped, which leaves one copy fewer to compile.
+        def step(index: Array, y: Any) -> Any:
+            return solver.step(term, 0, size, y, radius, field(0, y, None), False)[0]
 
-        def quarter(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Any]:
-            later = jax.lax.fori_loop(0, steps, step, carry)
-            return later, trees.scale(4 / duration, trees.subtract(carry[0], later[0]))
+        def quarter(y: Any, _: None) -> tuple[Any, Any]:
+            later = jax.lax.fori_loop(0, steps, step, y)
+            return later, trees.scale(4 / duration, trees.subtract(y, later))
 
-        start = displacement, field(0, displacement, None)
-        (displacement, _), gradients = jax.lax.scan(quarter, start, length=4)
+        displacement, gradients = jax.lax.scan(quarter, displacement, length=4)
         norms = jax.vmap(trees.norm)(gradients)
         slopes = -jnp.diff(jnp.log(norms)) * 4 / duration
         return _Window(displacement, jax.tree.map(lambda x: x[-1], gradients), norms, slopes)

@@ -67,7 +67,7 @@ def dense_spectrum(w: Pair, target: Array, penalty: float) -> Array:
     return jnp.linalg.eigvalsh(jax.hessian(lambda v: risk(_unflatten(v, w), target, penalty))(flat))
 
 
-def _tsit5(w0: Pair, target: Array, penalty: float, t1: Any, rtol: Any, **saveat: Any) -> Pair:
+def _tsit5(w0: Pair, target: Array, penalty: float, end: Any, rtol: Any, **saveat: Any) -> Pair:
     def field(t: Array, w: Pair, args: None) -> Pair:
         return jax.tree.map(jnp.negative, jax.grad(risk)(w, target, penalty))
 
@@ -75,7 +75,7 @@ def _tsit5(w0: Pair, target: Array, penalty: float, t1: Any, rtol: Any, **saveat
         diffrax.ODETerm(field),
         diffrax.Tsit5(),
         t0=0.0,
-        t1=t1,
+        t1=end,
         dt0=None,
         y0=w0,
         saveat=diffrax.SaveAt(**saveat),

@@ -32,7 +32,7 @@ def minimise_convex(function: Callable[[Array], Array], start: Float[Array, " n"
                 reached, there = jax.value_and_grad(function)(point - share * step)
                 # Lower, or still downhill: near the minimum, values differ by less than rounding.
                 good = (reached < value) | (jnp.abs(there @ step) <= gain / 2)
-                return ~(good & jnp.isfinite(reached)) & (share > _LEAST_SHARE)
+                return ~(good & jnp.isfinite(reached)) & (gain > epsilon) & (share > _LEAST_SHARE)
 
             share = jax.lax.while_loop(too_long, lambda share: share / 2, jnp.ones_like(gain))
             return point - share * step, gain, count + 1

@@ -13,14 +13,15 @@ from benchmarks.survey.tables import TABLES
 from jaxdrop.approximation import DropoutModel, Perceptron, accurate_tree
 from jaxdrop.diagnostics.families import Poisson
 from jaxdrop.numerics.averages import mean_and_variance
+from jaxdrop.numerics.calls import call, compiling_together
 
 CALLS = {name: entry for table in TABLES for name, entry in table.calls.items()}
 KEY = jax.random.key(0)
 
 
-def work(call):
+def work(function):
     with counting() as counts:
-        call()
+        function()
     return counts[COMPILED], counts[TRACED]
 
 
@@ -44,6 +45,26 @@ def test_a_second_call_reuses_the_first_ones_kernel(name):
     first, second = (CALLS[name](Inputs("small", seed)) for seed in (0, 1))
     assert work(first)[0] <= 1
     assert work(second) == (0, 0)
+
+
+def test_stages_compiled_together_are_not_compiled_again():
+    def first(x):
+        return x + 1
+
+    def second(x, power):
+        return x**power
+
+    def job(x):
+        with compiling_together(x) as prepare:
+            prepare(second, prepare(first, x), 2)
+        with counting() as counts:
+            return call(second, call(first, x), 2), counts[COMPILED]
+
+    x, rows = jnp.ones(3), jnp.ones((2, 3))
+    assert work(lambda: jax.vmap(job, out_axes=(0, None))(rows))[0] == 2  # none unbatched
+    assert_allclose(jax.jit(job)(x)[0], 4)
+    assert work(lambda: job(x))[0] == 2
+    assert job(jnp.ones(4))[1] == 0
 
 
 def test_plain_numbers_are_traced():

@@ -44,7 +44,7 @@ def test_a_row_is_what_verify_gives():
 
 
 def test_more_outputs_than_inputs_and_no_dropout():
-    table = jd.sweep(TARGET.T, widths=4, keep_probs=[0.6, 1], seeds=2, lanes=2)
+    table = jd.sweep(planted([0.8, 0.5], 5, 2), widths=4, keep_probs=[0.6, 1], seeds=2, lanes=2)
     assert table.agrees.all()
 
 

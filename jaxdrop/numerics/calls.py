@@ -91,13 +91,16 @@ def output_shapes(kernel: Callable[..., Any], *args: Any) -> Any:
 
 
 @contextlib.contextmanager
-def compiling_together() -> Iterator[Callable[..., Any]]:
+def compiling_together(inputs: Any) -> Iterator[Callable[..., Any]]:
     """Gives an `output_shapes` that also compiles the kernel, on another thread, for `call`.
 
-    XLA then works on one stage of a job while Python traces the next.
+    XLA then works on one stage of a job while Python traces the next. That needs the job's
+    `inputs` to be concrete and not committed to a device, or the calls would compile other kernels.
     """
-    if jax.config.values["jax_disable_jit"] or not is_concrete(jax.device_put(0)):
-        yield output_shapes  # under `jit` the stages compile as a part of the caller
+    probes = jax.tree.leaves((inputs, jax.device_put(0)))  # under `jit`, even a constant is traced
+    plain = all(is_concrete(x) and not getattr(x, "committed", False) for x in probes)
+    if jax.config.values["jax_disable_jit"] or not plain:
+        yield output_shapes
         return
     with ThreadPoolExecutor() as pool:
 

@@ -100,7 +100,9 @@ def refuse_batch_statistics(before: Any, after: Any) -> None:
     """`after` is a copy of `before` that has run on one example, which is no batch to normalise."""
     values = {leaf.name: leaf.value for leaf in leaves(before)}
     for leaf in leaves(after):
-        if isinstance(leaf.module, flax_types("BatchNorm")) and leaf.value is not values[leaf.name]:
+        # Neither sign is enough: a call can override the mode, and `nnx.jit` renews all state.
+        norm = isinstance(leaf.module, flax_types("BatchNorm"))
+        if norm and not leaf.module.use_running_average and leaf.value is not values[leaf.name]:
             raise ValueError(
                 f"the BatchNorm that holds {leaf.name} is in training mode, but the model sees one "
                 "example at a time; set its use_running_average to True"

@@ -111,7 +111,7 @@ def verify(
 
     report = progress or (lambda text: None)
     report("compiling")
-    with compiling_together() as prepare:
+    with compiling_together((key, problem, w0, tolerance)) as prepare:
         flow = problem, w0, settings, DEFAULT_RECORDS, None
         run = prepare_pieces(prepare, *flow) if progress else prepare(converge, *flow)
         simulated = prepare(rate_at_limit, key, problem, run, problem.limit_reduction())

@@ -109,16 +109,18 @@ def test_the_quadrature_on_random_cases():
 
 
 def test_the_quadrature_with_a_constraint_that_always_holds():
-    """Then the other one decides, by the beta law; the shapes run from 0.01 to 1e5."""
+    """Then the other one decides, by the beta law; the shapes run from 1e-6 to 1e5."""
     from jaxdrop.clustering.cut.constraint import _quadrature
 
     random = np.random.default_rng(1)
-    first, second = 10 ** random.uniform(-2, 5, (2, 200))
-    ratios = (
-        second / first * np.exp(random.normal(size=200) * np.minimum(first, second).clip(1) ** -0.5)
+    first, second = 10 ** np.hstack(
+        [random.uniform(-2, 5, (2, 200)), random.uniform(-6, -2, (2, 100))]
     )
-    shapes = np.column_stack([first, second, np.full(200, 1e5)])
-    found = _quadrature(shapes, np.column_stack([ratios, np.full(200, 1e-9)]))
+    ratios = (
+        second / first * np.exp(random.normal(size=300) * np.minimum(first, second).clip(1) ** -0.5)
+    )
+    shapes = np.column_stack([first, second, np.full(300, 1e5)])
+    found = _quadrature(shapes, np.column_stack([ratios, np.full(300, 1e-9)]))
     np.testing.assert_allclose(found, np.log(betainc(first, second, 1 / (1 + ratios))), 1e-9, 1e-9)
 
 

@@ -7,6 +7,7 @@ With shapes `mu_0, ..., mu_C`, rates `B` and `r_c = B_c / (b_c B_0)`, it is the 
 where `Q` is the regularised upper incomplete gamma function. `h` is concave.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,48 +23,73 @@ _TINY = 1e-250
 
 def log_upper_gamma(shape: Any, log_x: Any) -> np.ndarray:
     """`log Q(shape, x)`, also where `x` or `Q` underflows."""
-    shape, log_x = np.broadcast_arrays(shape, np.minimum(log_x, 600))
-    x = np.exp(log_x)
-    q = special.gammaincc(shape, x)
-    near = log_x < -40
+    log_x = np.minimum(log_x, 600)
+    q = special.gammaincc(shape, np.exp(log_x))
+    if not ((near := log_x < -40) | (q < _TINY)).any():
+        return np.log(q)
+    shape, log_x, near = np.broadcast_arrays(shape, log_x, near)
     q[near] = -np.expm1(shape[near] * log_x[near] - special.gammaln(shape[near] + 1))
     result = np.log(np.maximum(q, _TINY))
     if (far := q < _TINY).any():
-        a, x, tail = shape[far], x[far], 0.0
+        a, x, tail = shape[far], np.exp(log_x[far]), 0.0
         for j in range(30, 0, -1):  # Legendre's continued fraction
             tail = j * (a - j) / (x + 2 * j + 1 - a + tail)
         result[far] = a * log_x[far] - x - special.gammaln(a) - np.log(x + 1 - a + tail)
     return result
 
 
+Column = Float[np.ndarray, "cases 1"]
+Height = Callable[[np.ndarray], np.ndarray]
+
+
+def _peak(height: Height, first: Column) -> tuple[Column, Column]:
+    """A point where `h` is level with its maximum, and its height."""
+    # The peak is at log(mu_0) - expm1(depth): tiny shapes put it millions to the left.
+    depth, cases = np.full(first.shape, 16.0), np.arange(len(first))[:, None]
+    for spacing in 4.0 ** np.arange(1, -13, -1):
+        trials = depth + spacing * np.arange(-4, 5)
+        heights = height(np.log(first) - np.expm1(trials))
+        best = heights.argmax(axis=1, keepdims=True)
+        depth, top = trials[cases, best], heights[cases, best]
+        beside = heights[cases, (best + np.array([-1, 1])).clip(0, 8)]
+        if (beside > top - _DROPS[0] / 10).all():
+            break
+    return np.log(first) - np.expm1(depth), top
+
+
+def _drops(height: Height, peak: Column, top: Column) -> Float[np.ndarray, "cases drops"]:
+    """Where `h` has fallen by each of the set drops, or by a third more, on both sides."""
+    sides, levels = np.repeat([-1, 1], len(_DROPS)), np.tile(_DROPS, 2)
+    reach = np.full((len(peak), len(sides)), 8.0)
+    for half in 2.0 ** np.arange(4, -11, -1):
+        fallen = top - height(peak + sides * np.exp(reach))
+        inside, beyond = fallen < levels, fallen > 4 / 3 * levels
+        if not (inside | beyond).any():
+            break
+        reach += half * inside - half * beyond
+    # A cliff can be too sharp to locate. End past it, or the integral would lose its edge.
+    reach += half * (inside | beyond)
+    return peak + sides * np.exp(reach)
+
+
 def _quadrature(
     shapes: Float[np.ndarray, "cases terms"], ratios: Float[np.ndarray, "cases groups"]
 ) -> Float[np.ndarray, " cases"]:
     """Gauss-Legendre panels between the peak, set drops from it, and where each factor bends."""
-    first, cases = shapes[:, :1], np.arange(len(shapes))[:, None]
+    first, log_ratios = shapes[:, :1], np.log(ratios)[:, None]
 
     def height(u: np.ndarray) -> np.ndarray:
-        others = log_upper_gamma(shapes[:, None, 1:], np.log(ratios)[:, None] + u[..., None])
+        others = log_upper_gamma(shapes[:, None, 1:], log_ratios + u[..., None])
         return first * u - np.exp(np.minimum(u, 600)) + others.sum(axis=-1)
 
-    # The peak is at log(mu_0) - expm1(depth): tiny shapes put it millions to the left.
-    depth = np.full(first.shape, 16.0)
-    for spacing in 4.0 ** np.arange(1, -13, -1):
-        trials = depth + spacing * np.arange(-4, 5)
-        depth = trials[cases, height(np.log(first) - np.expm1(trials)).argmax(1, keepdims=True)]
-    peak = np.log(first) - np.expm1(depth)
-    top, sides = height(peak), np.repeat([-1, 1], len(_DROPS))
-    reach = np.full((len(shapes), len(sides)), 8.0)
-    for half in 2.0 ** np.arange(4, -11, -1):
-        inside = height(peak + sides * np.exp(reach)) > top - np.tile(_DROPS, 2)
-        reach += np.where(inside, half, -half)
-    drops = peak + sides * np.exp(reach)
-
+    peak, top = _peak(height, first)
+    drops = _drops(height, peak, top)
     scales = np.maximum(shapes, 1)[..., None]
     rates = np.pad(ratios, ((0, 0), (1, 0)), constant_values=1)[..., None]
     bends = (np.log(scales / rates) + _KNOTS / np.sqrt(scales)).reshape(len(shapes), -1)
     bends = bends.clip(drops.min(axis=1, keepdims=True), drops.max(axis=1, keepdims=True))
     knots = np.sort(np.hstack([peak, drops, bends]))
+    knots = knots[:, np.diff(knots, prepend=-np.inf).any(axis=0)]  # clipped bends coincide
     halves = np.diff(knots)[..., None] / 2
     points = (knots[:, :-1, None] + halves * (1 + _NODES)).reshape(len(shapes), -1)
     weights = (halves * _WEIGHTS).reshape(len(shapes), -1)
@@ -108,7 +134,8 @@ def log_constraint_probability(shapes: Any, ratios: Any) -> Any:
     if (open_ := np.asarray(upper - lower > 1e-13)).any():
         parts = [np.broadcast_to(x, (*result.shape, x.shape[-1]))[open_] for x in (shapes, ratios)]
         cases, inverse = np.unique(np.hstack(parts), axis=0, return_inverse=True)
-        at_once = max(_EVALUATIONS_AT_ONCE // (16 * (18 + 4 * terms) * terms), 1)
+        panels = 2 * len(_DROPS) + len(_KNOTS) * terms
+        at_once = max(_EVALUATIONS_AT_ONCE // (len(_NODES) * panels * terms), 1)
         chunks = np.split(cases, range(at_once, len(cases), at_once))
         values = np.concatenate([_quadrature(x[:, :terms], x[:, terms:]) for x in chunks])
         result[open_] = np.minimum(values[inverse.ravel()], result[open_])

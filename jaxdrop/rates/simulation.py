@@ -46,7 +46,8 @@ _DECAY_TIMES = 3.0
 # By the last quarter they have shrunk each stiff mode to 0.39^21 = 3e-9 of its size.
 _STEPS_PER_QUARTER = 7
 _REFINEMENT = 4
-# With fewer than about ten stages, the solver's error depends on their number.
+# With fewer than about ten stages, the solver's error depends on their number. That would spoil
+# the extrapolation of the measured slope, but not the search for the mode.
 _LEAST_STIFFNESS = 40.0
 _MAX_WINDOWS, _MAX_SEARCHES = 200, 4
 _RELATIVE_ERROR = 1e-2
@@ -88,8 +89,13 @@ class _Neighbourhood(eqx.Module):
     def displaced(self, direction: Any, size: float) -> Any:
         return trees.scale(size * self.length / trees.norm(direction), direction)
 
-    def window(self, displacement: Any, duration: Array, refinement: Array | int = 1) -> _Window:
-        """Run for `duration`. The gradient is averaged over each quarter, to quiet its rounding."""
+    def window(
+        self, displacement: Any, duration: Array, refinement: Array | int = 1, stiffness: float = 0
+    ) -> _Window:
+        """Run for `duration`, with the stages that a step of at least this `stiffness` needs.
+
+        The gradient is averaged over each quarter, to quiet its rounding.
+        """
 
         def field(t: Any, y: Any, args: Any) -> Any:
             return trees.subtract(
@@ -98,7 +104,7 @@ class _Neighbourhood(eqx.Module):
 
         term, solver, steps = diffrax.ODETerm(field), Chebyshev(), _STEPS_PER_QUARTER * refinement
         size = duration / jnp.asarray(4 * steps, duration.dtype)
-        radius = jnp.maximum(self.curvature, _LEAST_STIFFNESS / size)
+        radius = jnp.maximum(self.curvature, stiffness / size)
 
         # The solver's last evaluation is dropped, which leaves one copy fewer to compile.
         def step(index: Array, y: Any) -> Any:
@@ -171,7 +177,7 @@ def _isolate_and_measure(near: _Neighbourhood, start: Any, duration: Array) -> _
     )
     start = near.displaced(mode.vector, _PROBE_SIZE)
     refinements = jnp.array([1, _REFINEMENT])
-    windows = jax.lax.map(lambda factor: near.window(start, duration, factor), refinements)
+    windows = jax.lax.map(lambda n: near.window(start, duration, n, _LEAST_STIFFNESS), refinements)
     coarse, fine = windows.slopes[:, -1]
     # The solver is of second order, which gives the error of the finer run.
     stepping = (fine - coarse) / (_REFINEMENT**2 - 1)

@@ -12,7 +12,9 @@ from jaxdrop.problems.general.stationary import Found, Stationary, dense_hessian
 _RETURN_STEPS = 8
 
 
-def _rank_after_scaling(at: Stationary, hessian: Float[Array, "n n"]) -> Array:
+def _scaling_raises_rank(
+    at: Stationary, hessian: Float[Array, "n n"], rank: Array, largest_zero: Array
+) -> Bool[Array, ""]:
     """Inputs in tiny units give true eigenvalues under the zero level. Scaling rows uncovers them.
 
     No row is scaled up further than its own rounding error allows.
@@ -25,8 +27,15 @@ def _rank_after_scaling(at: Stationary, hessian: Float[Array, "n n"]) -> Array:
     floor = jnp.maximum((change / size) ** 2, jnp.sum(hessian**2, axis=1)) / at.curvature
     diagonal = jnp.maximum(jnp.abs(jnp.diagonal(hessian)), floor)
     scales = divide_or_zero(1.0, jnp.sqrt(diagonal), diagonal > 0)
-    values = jnp.linalg.eigvalsh(hessian * jnp.outer(scales, scales))
-    return jnp.sum(values > at.least_gap * at.zero_level / at.curvature * values[-1])
+    level = at.least_gap * at.zero_level / at.curvature
+
+    def counted() -> Bool[Array, ""]:
+        values = jnp.linalg.eigvalsh(hessian * jnp.outer(scales, scales))
+        return jnp.sum(values > level * values[-1]) > rank
+
+    # No zero grows by more than the largest scale squared, and no diagonal entry tops the spectrum.
+    lifted, top = largest_zero * jnp.max(scales) ** 2, jnp.max(jnp.diagonal(hessian) * scales**2)
+    return jax.lax.cond(lifted <= level * top, lambda: jnp.array(False), counted)
 
 
 def _zeros_are_flat(
@@ -46,22 +55,25 @@ def _zeros_are_flat(
     return ~(tangent > 100 * (normal + at.slope + at.noise))
 
 
-def dense_eigenvalues(at: Stationary) -> Found:
+def dense_eigenvalues(at: Stationary, count: int | None) -> Found:
+    """The smallest `count` that are not zero, or all."""
     hessian = dense_hessian(at.gradient, at.point)
     values, vectors = jnp.linalg.eigh(hessian)
-    residuals = jnp.linalg.norm(hessian @ vectors - vectors * values[None], axis=0)
     zero = jnp.abs(values) <= at.zero_level
-    hidden = _rank_after_scaling(at, hessian) > jnp.sum(~zero)
+    rounding = len(values) ** 0.5 * trees.epsilon(values) * jnp.max(jnp.abs(values))
+    largest_zero = jnp.max(jnp.abs(values) + rounding, where=zero, initial=0)
+    hidden = _scaling_raises_rank(at, hessian, jnp.sum(~zero), largest_zero)
     status = first_status(
         (hidden, at_precision(values.dtype, Status.NO_GAP)),
         (~_zeros_are_flat(at, values, vectors, zero), Status.NOT_EXPONENTIAL),
     )
     padded = jnp.where(zero, jnp.inf, values)
-    order = jnp.argsort(padded)
+    order = jnp.argsort(padded)[:count]
+    wanted = vectors[:, order]
     return Found(
         padded[order],
-        residuals[order],
-        vectors[:, order[0]],
+        jnp.linalg.norm(hessian @ wanted - wanted * values[order][None], axis=0),
+        wanted[:, 0],
         jnp.sum(zero, dtype=jnp.int32),
         jnp.zeros_like(at.slope),
         lambda vector: vectors @ jnp.where(zero, 0, vector @ vectors),

@@ -123,12 +123,11 @@ def analyse(
         check_dense_size(size, "use matrix_free=True")
     at, expand = stationary(coordinates, state)
     known = _orthonormal_rows(symmetries, state, at.point)
+    count, probes = (1, _PROBES_FOR_A_RATE) if rate_only else (count, _PROBES)
     if matrix_free:
-        wanted = (1, _PROBES_FOR_A_RATE) if rate_only else (count or DEFAULT_COUNT, _PROBES)
-        found = smallest_eigenvalues(at, *wanted, known)
+        found = smallest_eigenvalues(at, count or DEFAULT_COUNT, probes, known)
     else:
-        found = dense_eigenvalues(at)
-        found = found._replace(values=found.values[:count], residuals=found.residuals[:count])
+        found = dense_eigenvalues(at, count)
     if len(known):
         lifted = jnp.abs(jnp.sum(known * at.hessian_rows(known), axis=1))
         wrong = jnp.max(lifted) > at.least_gap * at.zero_level

@@ -29,11 +29,11 @@ PROBLEMS = {
 each_problem = pytest.mark.parametrize("make", PROBLEMS.values(), ids=PROBLEMS)
 
 
-def scipy_flow(problem, w0, times):
+def scipy_flow(problem, w0, times, atol=1e-13):
     start, unravel = ravel_pytree(w0)
     field = jax.jit(lambda t, v: -ravel_pytree(plain_gradient(problem, unravel(v)))[0])
     solution = scipy.integrate.solve_ivp(
-        field, (0, times[-1]), start, "DOP853", t_eval=times, rtol=1e-11, atol=1e-13
+        field, (0, times[-1]), start, "DOP853", t_eval=times, rtol=1e-11, atol=atol
     )
     return solution.y[:, -1], [np.linalg.norm(field(0.0, v)) for v in solution.y.T]
 
@@ -50,6 +50,30 @@ def test_flow_matches_scipy_and_conserves_the_imbalance(make):
     np.testing.assert_allclose(jd.imbalance(run.weights), jd.imbalance(w0), atol=5e-5)
     tight = jd.gradient_flow(problem, w0, t1=30.0, rtol=1e-11)
     np.testing.assert_allclose(flat(tight.weights), end, atol=5e-8)
+
+
+@pytest.mark.parametrize(("std", "t1"), [(0.4, 3.0), (1e-12, 30.0), (10.0, 0.005)])
+def test_a_smooth_flow_takes_fewer_steps_than_records(std, t1):
+    problem = small()
+    w0 = jd.sample_weights(KEY, problem, std=std)
+    run = jd.gradient_flow(problem, w0, t1=t1, records=301)
+    end, norms = scipy_flow(problem, w0, np.asarray(run.times), atol=1e-13 * std)
+    assert run.steps < 300
+    np.testing.assert_allclose(run.times, np.linspace(0, t1, 301))
+    np.testing.assert_allclose(flat(run.weights), end, atol=2e-5 * np.linalg.norm(end))
+    np.testing.assert_allclose(run.gradient_norms, norms, rtol=1e-3)
+
+
+def test_a_long_flow_is_not_held_back_by_stability():
+    """Tsit5 alone would need over 100,000 steps."""
+    problem = small()
+    w0 = jd.sample_weights(KEY, problem, std=0.4)
+    run = jd.gradient_flow(problem, w0, t1=1e5)
+    assert run.steps < 1000
+    end, norms = scipy_flow(problem, w0, [1000, 2000])
+    np.testing.assert_allclose(run.gradient_norms[1], norms[0], rtol=0.05)
+    assert run.gradient_norms[2:].max() < 1e-13
+    np.testing.assert_allclose(flat(run.weights), end, atol=2e-5)
 
 
 @pytest.mark.parametrize(

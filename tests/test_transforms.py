@@ -136,14 +136,17 @@ def test_gradient_of_the_descent_rate():
 
 
 @pytest.mark.parametrize("kind", ["flow", "descent"])
-def test_gradient_through_a_run(kind):
+@pytest.mark.parametrize("recorded", [True, False])
+def test_gradient_through_a_run(kind, recorded):
     def outcome(target, keep_prob, w0, length):
         problem = shallow(target, 4, keep_prob)
         if kind == "flow":
-            run = jd.gradient_flow(problem, w0, t1=length, rtol=1e-11, records=5)
+            run = jd.gradient_flow(
+                problem, w0, t1=length, rtol=1e-11, records=5, observe=lambda problem, w: w
+            )
         else:
             run = jd.gradient_descent(problem, w0, step_size=length / 50, steps=50, records=5)
-        return jnp.sum(jnp.sin(run.weights.w1)) + run.gradient_norms[2]
+        return jnp.sum(jnp.sin(run.weights.w1)) + (run.gradient_norms[2] if recorded else 0)
 
     both = with_gradients(outcome, 4)
     # At a minimizer the reduced coordinates are rank deficient.

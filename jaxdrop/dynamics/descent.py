@@ -76,12 +76,14 @@ def _gradient_descent(
     problem: AbstractProblem, w0: Any, step_size: Any, momentum: Any, **options: Any
 ) -> Trajectory:
     scalars = jax.tree.map(lambda x: jnp.asarray(x, trees.dtype_of(w0)), (step_size, momentum))
-    inputs, descend = (problem, w0, scalars), functools.partial(_descend, **options)
+    inputs = problem, w0, scalars
     # An optimiser that works entry by entry, as Adam does, depends on the coordinates.
     if options["optimizer"] is not None:
         return _descend(inputs, reduced=False, **options)
     return with_derivative_of(
-        functools.partial(descend, reduced=False), functools.partial(descend, reduced=True), inputs
+        lambda inputs, _: _descend(inputs, reduced=False, **options),
+        functools.partial(_descend, reduced=True, **options),
+        inputs,
     )
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.dynamics.convergence import converge
 from jaxdrop.dynamics.integrator import Run
+from jaxdrop.dynamics.opening import Opening
 from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
 from jaxdrop.dynamics.trajectory import (
     DEFAULT_RECORDS,
@@ -38,11 +39,18 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     problem, w0, times, settings = inputs
     integrator, run = settings.start(problem, w0)
 
-    def segment(run: Run, time: Array) -> tuple[Run, Record]:
-        run = integrator.advance(run, time, exactly=True)
-        return run, take_record(problem, integrator.coordinates, run.state, run.time, observe)
+    opening, opened = None, None
+    if settings.solver is None and settings.constraint is None:
+        opening, opened = Opening.of(integrator, run, times[-1])
 
-    run, records = jax.lax.scan(segment, run, times)
+    def segment(runs: tuple[Any, Run], time: Array) -> tuple[tuple[Any, Run], Record]:
+        opened, run = opening.cover(*runs, time) if opening else runs
+        run = integrator.advance(run, time, exactly=True)
+        state = opening.state_at(opened, run, time) if opening else run.state
+        time = jnp.minimum(time, run.time)
+        return (opened, run), take_record(problem, integrator.coordinates, state, time, observe)
+
+    (_, run), records = jax.lax.scan(segment, (opened, run), times)
     stopped = integrator.status(run)
     status = first_status(
         (~((times[-1] >= 0) & jnp.isfinite(times[-1])), Status.INVALID_INPUT),
@@ -51,7 +59,7 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     return as_trajectory(integrator.coordinates, run.state, records, run.steps, status)
 
 
-def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
+def _differentiable(observe: Observer | None, inputs: Inputs, recorded: bool) -> Trajectory:
     """The same flow on all the weights, by a solver that reverse mode can pass."""
     problem, w0, times, settings = inputs
     if settings.constraint is not None:
@@ -68,7 +76,6 @@ def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
         force_dtmin=False,
     )
 
-    @jax.checkpoint
     def segment(w: Any, span: tuple[Array, Array]) -> tuple[Any, Record]:
         start, end = span
         # On a unit interval, so that the length has a derivative even where it is zero.
@@ -88,7 +95,12 @@ def _differentiable(observe: Observer | None, inputs: Inputs) -> Trajectory:
         w = jax.tree.map(lambda leaf: solved * leaf[0], solution.ys)
         return w, take_record(problem, coordinates, w, end, observe)
 
-    w, records = jax.lax.scan(segment, w0, (jnp.pad(times[:-1], (1, 0)), times))
+    if recorded:
+        spans = jnp.pad(times[:-1], (1, 0)), times
+        w, records = jax.lax.scan(jax.checkpoint(segment), w0, spans)
+    else:  # each record would cost a restart of the solver
+        w, last = segment(w0, (times[0], times[-1]))
+        records = jax.tree.map(lambda leaf: leaf[None], last)
     return as_trajectory(coordinates, w, records, jnp.int32(0), jnp.int32(Status.OK))
 
 
@@ -129,7 +141,8 @@ def gradient_flow(
             until the gradient's norm is under 1e-12 of the problem's unit, or 1e-5 in float32.
         constraint: a `Box` or a `Ball` that confines the flow. The start is projected on it, and
             `gradient_norms` are those of the projected gradient. Such a flow has no derivative.
-        solver: a diffrax solver for ODEs. The default is `Chebyshev`.
+        solver: a diffrax solver for ODEs. The default is `Chebyshev`; with `t1` and no constraint,
+            Tsit5 takes the steps until the flow turns stiff.
         rtol: a step's error relative to the weights: 3e-7 by default, and 1e-5 in float32.
         max_steps: the number of steps at which the run gives up.
         records: how many records to keep. With `t1` they are evenly spaced from 0.

@@ -17,13 +17,15 @@ import optimistix as optx
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, first_status
 from jaxdrop.problems.coordinates import AbstractCoordinates
 
 # This keeps the late decay rate of a run right to about 0.1%.
 _ERROR_PER_MOVE = 2.5e-3
-# The curvature changes slowly, and bounding it costs as much as a short step.
-_STEPS_PER_SURVEY = 10
+# Bounding the curvature can cost 50 gradients. It is done again after this many gradients in at
+# least this many steps, or once the weights have moved by this share of their length.
+_SURVEY_GRADIENTS, _SURVEY_STEPS, _SURVEY_MOVE = 400, 10, 0.5
 # Crossing a kink takes a few dozen rejections of tiny steps; sliding along one never ends.
 _MAX_STUMBLES = 500
 _CONTROLLER = diffrax.PIDController(rtol=0.0, atol=1.0, factormax=4.0, safety=0.8)
@@ -42,7 +44,8 @@ class Run(NamedTuple):
     # About how many gradients the run has taken.
     work: Float[Array, ""]
     steps: Int32[Array, ""]
-    next_survey: Int32[Array, ""]
+    # At 1, `curvature` and `noise` are due for a new survey.
+    staleness: Float[Array, ""]
     stumbles: Int32[Array, ""]
 
 
@@ -94,32 +97,49 @@ class Integrator(eqx.Module):
         return self.solve(self.terms(self.coordinates.gradient), run, size, curvature)
 
     def start(self, state: Any) -> Run:
+        """The first step surveys the curvature and takes its size from it: one copy to compile."""
         solver, terms = self.adaptive_solver(), self.terms(self.coordinates.gradient)
-        curvature = self.coordinates.curvature_bound(state)
-        time, step_size, count = jnp.zeros_like(curvature), 0.01 / curvature, jnp.int32(0)
-        solver_state = solver.init(terms, time, step_size, state, curvature)
+        zero, one = jnp.arange(2, dtype=trees.dtype_of(state))
+        solver_state = solver.init(terms, zero, one, state, one)
         _, controller_state = _CONTROLLER.init(
-            terms, time, step_size, time, step_size, None, solver.func, solver.error_order(terms)
+            terms, zero, one, zero, one, None, solver.func, solver.error_order(terms)
         )
         solver_state, controller_state = jax.tree.map(jnp.asarray, (solver_state, controller_state))
-        counts = time, count, count, count
-        return Run(state, time, step_size, solver_state, controller_state, curvature, time, *counts)
+        return Run(
+            state,
+            time=zero,
+            step_size=one,
+            solver_state=solver_state,
+            controller_state=controller_state,
+            curvature=one,
+            noise=jnp.where(trees.all_finite(self.coordinates.gradient(state)), zero, jnp.nan),
+            work=zero,
+            steps=jnp.int32(0),
+            staleness=one,
+            stumbles=jnp.int32(0),
+        )
 
-    def _step(self, run: Run, end: Float[Array, ""]) -> Run:
-        def survey() -> tuple[Array, Array, Array]:
+    def surveyed(self, run: Run) -> Run:
+        def survey() -> tuple[Array, ...]:
             # The margin covers the growth until the next survey; a rejection forces an early one.
             curvature = 1.05 * self.coordinates.curvature_bound(run.state)
             noise = self.coordinates.gradient_noise(run.state)
             # On a kink the last digits flip the gradient. That is no excuse for a large error.
             rounding = noise <= trees.epsilon(noise) ** 0.5 * curvature * trees.norm(run.state)
             noise = jnp.where(rounding | jnp.isnan(noise), noise, run.noise)
-            return curvature, noise, run.steps + _STEPS_PER_SURVEY
+            size = jnp.where(run.steps == 0, 0.01 / curvature, run.step_size)
+            return curvature, noise, size, jnp.zeros_like(size)
 
-        curvature, noise, next_survey = jax.lax.cond(
-            run.steps >= run.next_survey,
+        curvature, noise, size, staleness = jax.lax.cond(
+            run.staleness >= 1,
             survey,
-            lambda: (run.curvature, run.noise, run.next_survey),
+            lambda: (run.curvature, run.noise, run.step_size, run.staleness),
         )
+        return run._replace(curvature=curvature, noise=noise, step_size=size, staleness=staleness)
+
+    def step(self, run: Run, end: Float[Array, ""]) -> Run:
+        run = self.surveyed(run)
+        curvature, noise = run.curvature, run.noise
         last = run.step_size >= end - run.time
         size, zero = jnp.where(last, end - run.time, run.step_size), jnp.zeros_like(end)
         state, error, solver_state = self.attempt(run, size, curvature)
@@ -137,6 +157,11 @@ class Integrator(eqx.Module):
             (run.state, run.solver_state, run.time),
         )
         tiny = size * curvature < trees.epsilon(size) ** 0.25
+        gradients = 2 + 1.5 * jnp.sqrt(size * curvature)
+        wear = jnp.minimum(gradients / _SURVEY_GRADIENTS, 1 / _SURVEY_STEPS)
+        wear += divide_or_zero(move / _SURVEY_MOVE, length, length > 0)
+        # A short step was not rejected for instability, and a new survey would change nothing.
+        suspect = (size * curvature > 0.5) & (run.staleness > 0)
         return Run(
             state,
             time,
@@ -145,9 +170,9 @@ class Integrator(eqx.Module):
             controller_state,
             curvature,
             noise,
-            run.work + 8 + 1.5 * jnp.sqrt(size * curvature),
+            run.work + 6 + gradients,
             run.steps + 1,
-            jnp.where(keep, next_survey, 0),
+            jnp.where(keep, run.staleness + wear, jnp.where(suspect, 1, run.staleness)),
             jnp.where(keep, jnp.where(tiny, run.stumbles, 0), run.stumbles + 1),
         )
 
@@ -155,7 +180,7 @@ class Integrator(eqx.Module):
         """Why the run cannot go on, or `OK`."""
         broken = ~jnp.isfinite(run.curvature + run.noise + run.time + run.step_size)
         return first_status(
-            (broken & (run.steps == 0), Status.INVALID_INPUT),
+            (broken & (run.steps <= 1), Status.INVALID_INPUT),
             (broken | (run.step_size <= 0), Status.DIVERGED),
             (run.stumbles >= _MAX_STUMBLES, Status.KINK),
             (run.steps >= self.max_steps, Status.MAX_STEPS),
@@ -173,6 +198,6 @@ class Integrator(eqx.Module):
 
         def step(run: Run) -> Run:
             # Under vmap a finished lane steps on, and all would wait for its many stages.
-            return self._step(run, jnp.where(short(run), end, run.time))
+            return self.step(run, jnp.where(short(run), end, run.time))
 
         return jax.lax.while_loop(short, step, run)

@@ -38,7 +38,7 @@ class Settings(eqx.Module):
     ) -> None:
         if not isinstance(solver, diffrax.AbstractSolver | None):
             raise ValueError(f"solver must be an instance such as diffrax.Tsit5(), not {solver!r}")
-        self.solver = Chebyshev() if solver is None else solver
+        self.solver = solver
         self.rtol = None if rtol is None else as_scalar("rtol", rtol, 0, 1)
         self.max_steps = np.int32(min(as_count("max_steps", max_steps), 2**30))
         self.constraint = as_constraint(constraint)
@@ -48,7 +48,8 @@ class Settings(eqx.Module):
         return jnp.asarray(default if self.rtol is None else self.rtol, dtype)
 
     def start(self, problem: AbstractProblem, w0: Any) -> tuple[Integrator, Run]:
-        choices = self.solver, self.tolerance(trees.dtype_of(w0)), jnp.int32(self.max_steps)
+        solver = Chebyshev() if self.solver is None else self.solver
+        choices = solver, self.tolerance(trees.dtype_of(w0)), jnp.int32(self.max_steps)
         if self.constraint is None:
             coordinates, state = problem.reduce(w0)
             integrator = Integrator(coordinates, *choices)

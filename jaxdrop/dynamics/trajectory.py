@@ -71,17 +71,15 @@ def as_trajectory(
 
 
 def with_derivative_of(
-    differentiable: Callable[[Any], Trajectory], fast: Callable[[Any], Trajectory], inputs: Any
+    differentiable: Callable[[Any, bool], Trajectory],
+    fast: Callable[[Any], Trajectory],
+    inputs: Any,
 ) -> Trajectory:
-    """`fast(inputs)`, whose reverse-mode derivative is that of `differentiable(inputs)`.
+    """`fast(inputs)`, whose reverse-mode derivative is that of `differentiable(inputs, recorded)`.
 
     The fast run cannot be differentiated: its loops are dynamic, and a change of the target or
-    of the start leaves its reduced coordinates.
+    of the start leaves its reduced coordinates. `recorded` says if a record's derivative is needed.
     """
-
-    def floats(trajectory: Trajectory) -> Trajectory:
-        return eqx.filter(trajectory, eqx.is_inexact_array)
-
     run = eqx.filter_custom_vjp(fast)
 
     @run.def_fwd
@@ -93,8 +91,17 @@ def with_derivative_of(
     @precise
     def backward(status: Array, cotangent: Trajectory, perturbed: Any, inputs: Any) -> Any:
         varied, fixed = eqx.partition(inputs, perturbed)
-        result, pull = jax.vjp(lambda v: floats(differentiable(eqx.combine(v, fixed))), varied)
-        filled = eqx.combine(cotangent, jax.tree.map(jnp.zeros_like, result))
-        return nan_if_failed(status, pull(filled)[0])
+        recorded = jax.tree.leaves((cotangent.times, cotangent.gradient_norms, cotangent.observed))
+
+        def needed(varied: Any) -> Trajectory:
+            result = differentiable(eqx.combine(varied, fixed), bool(recorded))
+            return jax.tree.map(
+                lambda given, leaf: None if given is None else leaf,
+                cotangent,
+                result,
+                is_leaf=lambda node: node is None,
+            )
+
+        return nan_if_failed(status, jax.vjp(needed, varied)[1](cotangent)[0])
 
     return run(inputs)

@@ -81,9 +81,14 @@ class Chebyshev(diffrax.AbstractAdaptiveSolver):
         y1 = trees.add(y0, change)
         field1 = terms.vf(t1, y1, args)
         slope1 = terms.prod(field1, control)
-        error = jax.tree.map(lambda d, a, b: 0.4 * (a + b) - 0.8 * d, change, slope0, slope1)
         dense = {"y0": y0, "y1": y1, "k0": slope0, "k1": slope1}
+        error = second_order_error(change, slope0, slope1)
         return y1, error, dense, field1, diffrax.RESULTS.successful
+
+
+def second_order_error(change: Any, slope0: Any, slope1: Any) -> Any:
+    """A step's error estimate, from its change and the field at each end times its length."""
+    return jax.tree.map(lambda d, a, b: 0.4 * (a + b) - 0.8 * d, change, slope0, slope1)
 
 
 def _stage_count(stiffness: Float[Array, ""]) -> Int[Array, ""]:

@@ -1,0 +1,90 @@
+"""The start of a flow of fixed length, by Tsit5, for as long as that beats Chebyshev steps.
+
+Until the flow turns stiff, a step of fifth order goes ten times as far as one of second order, for
+three times the gradients. Such a step spans several records, which are interpolated.
+"""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxdrop.dynamics.integrator import Attempt, Integrator, Run
+from jaxdrop.numerics import trees
+from jaxdrop.numerics.chebyshev import second_order_error
+from jaxdrop.numerics.status import Status
+
+# Three Chebyshev steps cost as much as one of Tsit5, and each has a 27th of its second-order error.
+_BREAK_EVEN = 27
+# The first steps may be so short that rounding hides either error.
+_FIRST_STEPS = 4
+
+
+class _Memory(NamedTuple):
+    """The field, whether Tsit5 is still the cheaper, and where its last step started."""
+
+    field: Any
+    cheaper: Bool[Array, ""]
+    earlier_time: Float[Array, ""]
+    earlier_state: Any
+    earlier_field: Any
+
+
+class Opening(Integrator):
+    """Steps on behalf of a Chebyshev run, whose solver state is the field."""
+
+    final_time: Float[Array, ""]
+
+    @classmethod
+    def of(cls, chebyshev: Integrator, run: Run, final_time: Array) -> tuple["Opening", Run]:
+        """The opening of a `run` that has just started."""
+        opening = cls(
+            chebyshev.coordinates, diffrax.Tsit5(), chebyshev.rtol, chebyshev.max_steps, final_time
+        )
+        field = run.solver_state
+        size = 0.01 * trees.norm(run.state) / trees.norm(field)
+        size = jnp.where((size > 0) & (size < jnp.inf), size, 1)
+        memory = _Memory(field, jnp.array(True), run.time, run.state, field)
+        return opening, run._replace(step_size=size, solver_state=memory)
+
+    def surveyed(self, run: Run) -> Run:
+        return run
+
+    def attempt(self, run: Run, size: Array, curvature: Array) -> Attempt:
+        field = run.solver_state.field
+        # Tsit5's own state says whether this is its first step, and holds its first stage if not.
+        tried = super().attempt(run._replace(solver_state=(False, field)), size, curvature)
+        later = tried.solver_state[1]
+        change, slopes = trees.subtract(tried.state, run.state), trees.scale(size, (field, later))
+        rival = trees.norm(second_order_error(change, *slopes))
+        cheaper = (rival > _BREAK_EVEN * tried.error) | (run.steps < _FIRST_STEPS)
+        return tried._replace(solver_state=_Memory(later, cheaper, run.time, run.state, field))
+
+    def cover(self, opened: Run, run: Run, time: Float[Array, ""]) -> tuple[Run, Run]:
+        """Step to `time` or past it, if Tsit5 is still the cheaper, and bring `run` along."""
+
+        def short(opened: Run) -> Bool[Array, ""]:
+            going = opened.solver_state.cheaper & (self.status(opened) == int(Status.OK))
+            return going & (opened.time < time)
+
+        def steps() -> tuple[Run, Run]:
+            later = jax.lax.while_loop(short, lambda r: self.step(r, self.final_time), opened)
+            return later, later._replace(
+                solver_state=later.solver_state.field, staleness=jnp.ones_like(time)
+            )
+
+        return jax.lax.cond(short(opened), steps, lambda: (opened, run))
+
+    def state_at(self, opened: Run, run: Run, time: Float[Array, ""]) -> Any:
+        """The state at a `time` that the opening has covered, or else that of `run`."""
+
+        def interpolated() -> Any:
+            field, _, start, earlier, earlier_field = opened.solver_state
+            k0, k1 = trees.scale(opened.time - start, (earlier_field, field))
+            return diffrax.ThirdOrderHermitePolynomialInterpolation(
+                t0=start, t1=opened.time, y0=earlier, y1=opened.state, k0=k0, k1=k1
+            ).evaluate(time)
+
+        return jax.lax.cond(time < opened.time, interpolated, lambda: run.state)

@@ -67,9 +67,13 @@ def dense_spectrum(w: Pair, target: Array, penalty: float) -> Array:
     return jnp.linalg.eigvalsh(jax.hessian(lambda v: risk(_unflatten(v, w), target, penalty))(flat))
 
 
-def _tsit5(w0: Pair, target: Array, penalty: float, end: Any, rtol: Any, **saveat: Any) -> Pair:
-    def field(t: Array, w: Pair, args: None) -> Pair:
-        return jax.tree.map(jnp.negative, jax.grad(risk)(w, target, penalty))
+def tsit5(
+    risk: Callable[..., Array], w0: Any, args: tuple, end: Any, rtol: Any, **options: Any
+) -> Any:
+    """The flow on `risk(w, *args)`. By default a plain while loop, with no checkpoints."""
+
+    def field(t: Array, w: Any, _: None) -> Any:
+        return jax.tree.map(jnp.negative, jax.grad(risk)(w, *args))
 
     return diffrax.diffeqsolve(
         diffrax.ODETerm(field),
@@ -78,22 +82,24 @@ def _tsit5(w0: Pair, target: Array, penalty: float, end: Any, rtol: Any, **savea
         t1=end,
         dt0=None,
         y0=w0,
-        saveat=diffrax.SaveAt(**saveat),
         stepsize_controller=diffrax.PIDController(rtol=rtol, atol=rtol / 100),
-        max_steps=None,
-        adjoint=diffrax.ForwardMode(),  # a plain while loop, with no checkpoints
+        **{"max_steps": None, "adjoint": diffrax.ForwardMode()} | options,
     ).ys
+
+
+def last(stacked: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[-1], stacked)
 
 
 @jax.jit
 def tsit5_flow(w0: Pair, target: Array, penalty: float, t1: float, rtol: float) -> Pair:
-    return jax.tree.map(lambda leaf: leaf[0], _tsit5(w0, target, penalty, t1, rtol, t1=True))
+    return last(tsit5(risk, w0, (target, penalty), t1, rtol))
 
 
 @jax.jit
 def tsit5_rate(w0: Pair, target: Array, penalty: float, times: Array) -> tuple[Pair, Array]:
     """The flow's end, and the slope of its log gradient norm between two times."""
-    w1, w2 = _tsit5(w0, target, penalty, times[-1], 1e-13, ts=times)
+    w1, w2 = tsit5(risk, w0, (target, penalty), times[-1], 1e-13, saveat=diffrax.SaveAt(ts=times))
     first, second = jax.vmap(jax.grad(risk), (0, None, None))((w1, w2), target, penalty)
     logs = jnp.log((first**2).sum((1, 2)) + (second**2).sum((1, 2))) / 2
     return (w1[-1], w2[-1]), -jnp.diff(logs)[0] / jnp.diff(times)[0]

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.optimize
 
 import jaxdrop as jd
-from benchmarks import network_baselines
+from benchmarks import network_baselines, shallow_baselines
 from benchmarks.survey.inputs import Inputs
 from benchmarks.survey.plain import Alternatives, Plain, jitted
 
@@ -64,11 +64,13 @@ def _tree(i: Inputs) -> Plain:
     return Plain(jitted(risk, i.tree_start, *data))
 
 
-def _tree_spectrum(i: Inputs) -> Plain:
+def _tree_spectrum(count: int | None, ours: Any, i: Inputs) -> Plain:
     (risk, *data), limit = _tree_risk(i), jd.tree_limit(i.tree, i.tree_start).weights
-    normal = len(i.tree.paths)
-    call = jitted(lambda *a: jnp.linalg.eigvalsh(jax.hessian(risk)(*a))[-normal:], limit, *data)
-    return Plain(call, jd.Spectrum.expanded)
+
+    def values(*args: Any) -> Any:
+        return jnp.linalg.eigvalsh(jax.hessian(risk)(*args))[-len(i.tree.paths) :][:count]
+
+    return Plain(jitted(values, limit, *data), ours)
 
 
 def _tree_limit(i: Inputs) -> Plain:
@@ -108,13 +110,29 @@ def _monte_carlo(quantity: Any, ours: Any, i: Inputs) -> Plain:
 _risk = partial(_monte_carlo, mean_loss, lambda i: jd.estimate_risk(i.key, i.network, i.weights))
 
 
+def _flow(t1: float, rtol: float, i: Inputs) -> Plain:
+    """At an `rtol` that is about as accurate as our flow."""
+
+    def end(w: Any, data: Any, t1: Any) -> Any:
+        return shallow_baselines.last(shallow_baselines.tsit5(mean_loss, w, (data,), t1, rtol))
+
+    return Plain(jitted(end, i.weights, i.data, t1), attrgetter("weights"), 100 * rtol)
+
+
+def _descended(w: Any, step_size: Any, *loss_args: Any) -> Any:
+    return jax.tree.map(lambda a, b: a - step_size * b, w, jax.grad(mean_loss)(w, *loss_args))
+
+
+def _descent(w: Any, data: Any, step_size: Any) -> Any:
+    return jax.lax.fori_loop(0, 1009, lambda _, w: _descended(w, step_size, data), w)
+
+
 def _sgd(key: Any, w: Any, data: Any, keep_prob: Any, step_size: Any) -> Any:
     def step(w: Any, key: Any) -> tuple[Any, None]:
         batch_key, mask_key = jax.random.split(key)
         rows = jax.random.randint(batch_key, (7,), 0, len(data[0]))
         batch, mask = (data[0][rows], data[1][rows]), draw(mask_key, keep_prob, len(w[0]))
-        gradient = jax.grad(mean_loss)(w, batch, mask)
-        return jax.tree.map(lambda a, b: a - step_size * b, w, gradient), None
+        return _descended(w, step_size, batch, mask), None
 
     return jax.lax.scan(step, w, jax.random.split(key, 1009))[0]
 
@@ -195,6 +213,11 @@ NETWORKS: Alternatives = {
     "sample_masks": lambda i: Plain(
         jitted(lambda key, p: draw(key, p, i.units[1]), i.key, i.keep_prob), None
     ),
+    "gradient_flow of a Network": lambda i: _flow(60 * i.number, 1e-5, i),
+    "gradient_flow of a Network, briefly": lambda i: _flow(2 * i.number, 1e-6, i),
+    "gradient_descent of a Network": lambda i: Plain(
+        jitted(_descent, i.weights, i.data, i.step_size), attrgetter("weights")
+    ),
     "dropout_sgd": lambda i: Plain(
         jitted(_sgd, i.key, i.weights, i.data, i.keep_prob, i.step_size), None
     ),
@@ -202,7 +225,8 @@ NETWORKS: Alternatives = {
         partial(_jackknife, *jax.device_get(i.curves)), attrgetter("value"), 1e-5
     ),
     "tree_limit": _tree_limit,
-    "general_spectrum": _tree_spectrum,
+    "general_spectrum": partial(_tree_spectrum, None, jd.Spectrum.expanded),
+    "sharp_rate of a Tree": partial(_tree_spectrum, 1, lambda rate: rate.value[None]),
 }
 
 APPROXIMATION: Alternatives = {

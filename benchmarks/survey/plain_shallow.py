@@ -4,6 +4,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import diffrax
 import jax
 import jax.numpy as jnp
 
@@ -80,6 +81,15 @@ def _tsit5(i: Inputs, ours: Any = None, t1: float | None = None) -> Plain:
     return Plain(partial(baselines.tsit5_flow, *_given(i, i.start), t1, 1e-7), ours, 1e-5)
 
 
+def _flow_slope(w0: Any, target: Any, penalty: Any, t1: Any) -> Any:
+    def outcome(w0: Any) -> Any:
+        adjoint = diffrax.RecursiveCheckpointAdjoint()
+        given = baselines.risk, w0, (target, penalty), t1, 1e-7
+        return jnp.sum(baselines.tsit5(*given, adjoint=adjoint, max_steps=4096)[1] ** 2)
+
+    return jax.grad(outcome)(w0)
+
+
 def _simulated(ours: Any, i: Inputs) -> Plain:
     """A slope just before rounding sets in. It is far rougher than our rate."""
     times = jd.gradient_flow(i.problem, i.start).times[-1] * jnp.array([0.5, 0.6])
@@ -125,6 +135,9 @@ ALTERNATIVES: Alternatives = {
     "geometry": partial(_dense, None),
     "gradient_flow": partial(_tsit5, ours=_weights),
     "gradient_flow to t1": lambda i: _tsit5(i, _weights, 30 * i.number),
+    "gradient_flow under grad": lambda i: Plain(
+        jitted(_flow_slope, *_given(i, i.start), 10 * i.number), accuracy=1e-4
+    ),
     "simulated_rate": partial(_simulated, _value),
     "verify": partial(_simulated, attrgetter("simulated")),
     "gradient_descent": lambda i: Plain(

@@ -64,6 +64,11 @@ def _limod_step(step_size: float, gradient: Any) -> Any:
     return optimizer.update(gradient, optimizer.init(gradient))
 
 
+@jax.jit
+def _flow_slope(problem: Any, w0: jd.Weights, t1: float) -> jd.Weights:
+    return jax.grad(lambda w: jnp.sum(jd.gradient_flow(problem, w, t1=t1).weights.w2 ** 2))(w0)
+
+
 def _tree_limit(i: Inputs) -> Any:
     return jd.tree_limit(i.tree, i.tree_start).weights
 
@@ -95,6 +100,7 @@ _SHALLOW: Calls = {
     "gradient_flow to t1": lambda i: partial(
         jd.gradient_flow, i.problem, i.start, t1=30 * i.number
     ),
+    "gradient_flow under grad": lambda i: partial(_flow_slope, i.problem, i.start, 10 * i.number),
     "gradient_descent": lambda i: partial(
         jd.gradient_descent, i.problem, i.start, step_size=i.step_size, steps=1009
     ),
@@ -119,6 +125,15 @@ _NETWORKS: Calls = {
     **each(lambda i: (i.key, i.network, i.weights), jd.sample_masks, jd.estimate_risk),
     **each(lambda i: (i.key, i.network, i.weights), jd.estimate_gradient, samples=1009),
     **each(lambda i: (i.key, i.network, i.weights, i.weights), jd.estimate_hvp, samples=1009),
+    "gradient_flow of a Network": lambda i: partial(
+        jd.gradient_flow, i.plain, i.weights, t1=60 * i.number
+    ),
+    "gradient_flow of a Network, briefly": lambda i: partial(
+        jd.gradient_flow, i.plain, i.weights, t1=2 * i.number, records=2
+    ),
+    "gradient_descent of a Network": lambda i: partial(
+        jd.gradient_descent, i.plain, i.weights, step_size=i.step_size, steps=1009
+    ),
     "dropout_sgd": lambda i: partial(
         jd.dropout_sgd, i.key, i.network, i.weights, step_size=i.step_size, steps=1009, batch_size=7
     ),
@@ -129,6 +144,7 @@ _NETWORKS: Calls = {
         lambda i: (i.tree, i.tree_start), jd.conserved_quantities, jd.tree_limit, jd.tree_bounds
     ),
     **each(lambda i: (i.tree, _tree_limit(i)), jd.general_spectrum, matrix_free=False),
+    "sharp_rate of a Tree": lambda i: partial(jd.sharp_rate, i.tree, _tree_limit(i)),
     "sample_complexity": lambda i: partial(
         jd.sample_complexity,
         keep_prob=i.keep_prob,

@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.integrate
+import scipy.optimize
 from jax.flatten_util import ravel_pytree
 
 import jaxdrop as jd
@@ -62,6 +63,32 @@ def test_a_smooth_flow_takes_fewer_steps_than_records(std, t1):
     np.testing.assert_allclose(run.times, np.linspace(0, t1, 301))
     np.testing.assert_allclose(flat(run.weights), end, atol=2e-5 * np.linalg.norm(end))
     np.testing.assert_allclose(run.gradient_norms, norms, rtol=1e-3)
+
+
+class Landscape(jd.AbstractProblem):
+    height: object
+
+    def risk(self, w):
+        return jnp.sum(self.height(w))
+
+
+def test_a_flow_leaves_a_saddle_on_time():
+    """Each weight follows the logistic law in its square."""
+    double_well = Landscape(lambda w: w**4 / 4 - w**2 / 2)
+    for start in 1e-6, 1e-12:
+        t1 = -np.log(start)
+        run = jd.gradient_flow(double_well, np.array([1, start]), t1=t1)
+        free = start * np.exp(np.linspace(0, t1, 101))
+        exact = free / np.hypot(1, free)
+        np.testing.assert_allclose(run.weights, [1, exact[-1]], rtol=1e-3)
+        np.testing.assert_allclose(run.gradient_norms, exact - exact**3, rtol=2e-3)
+
+
+def test_a_flow_far_from_the_origin_does_not_jump_a_well():
+    slope = Landscape(lambda w: -w - 1.5 * jnp.exp(-4 * (w - 10_002) ** 2))
+    bottom = scipy.optimize.brentq(lambda x: 12 * x * np.exp(-4 * x**2) - 1, 0, 0.3)
+    run = jd.gradient_flow(slope, np.array([1e4]), t1=100.0)
+    np.testing.assert_allclose(run.weights - 10_002, bottom, rtol=1e-6)
 
 
 def test_a_long_flow_is_not_held_back_by_stability():

@@ -7,7 +7,7 @@ converges, down to the rounding of the gradient.
 
 import typing
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import diffrax
 import equinox as eqx
@@ -21,8 +21,6 @@ from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, first_status
 from jaxdrop.problems.coordinates import AbstractCoordinates
 
-# This keeps the late decay rate of a run right to about 0.1%.
-_ERROR_PER_MOVE = 2.5e-3
 # Bounding the curvature can cost 50 gradients. It is done again after this many gradients in at
 # least this many steps, or once the weights have moved by this share of their length.
 _SURVEY_GRADIENTS, _SURVEY_STEPS, _SURVEY_MOVE = 400, 10, 0.5
@@ -64,6 +62,9 @@ class Integrator(eqx.Module):
     solver: Any
     rtol: Float[Array, ""]
     max_steps: Int32[Array, ""]
+
+    # This keeps the late decay rate of a run right to about 0.1%.
+    error_per_move: ClassVar[float] = 2.5e-3
 
     def adaptive_solver(self) -> Any:
         """What `diffeqsolve` would make of the solver, with an error estimate if it has none."""
@@ -144,7 +145,7 @@ class Integrator(eqx.Module):
         size, zero = jnp.where(last, end - run.time, run.step_size), jnp.zeros_like(end)
         state, error, solver_state = self.attempt(run, size, curvature)
         length, move = trees.norm(run.state), trees.norm(trees.subtract(state, run.state))
-        allowed = jnp.minimum(self.rtol * jnp.maximum(length, move), _ERROR_PER_MOVE * move)
+        allowed = jnp.minimum(self.rtol * jnp.maximum(length, move), self.error_per_move * move)
         allowed += trees.epsilon(state) * length + 4 * size * noise + jnp.finfo(size.dtype).tiny
         ratio = jnp.where(jnp.isfinite(error + allowed), error / allowed, jnp.inf)
         order = self.adaptive_solver().error_order(self.terms(self.coordinates.gradient))

@@ -4,7 +4,7 @@ Until the flow turns stiff, a step of fifth order goes ten times as far as one o
 three times the gradients. Such a step spans several records, which are interpolated.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import diffrax
 import jax
@@ -37,6 +37,9 @@ class Opening(Integrator):
 
     final_time: Float[Array, ""]
 
+    # Or a step would span several doublings of a mode that leaves a saddle, and lag behind it.
+    error_per_move: ClassVar[float] = 2.5e-5
+
     @classmethod
     def of(cls, chebyshev: Integrator, run: Run, final_time: Array) -> tuple["Opening", Run]:
         """The opening of a `run` that has just started."""
@@ -44,8 +47,10 @@ class Opening(Integrator):
             chebyshev.coordinates, diffrax.Tsit5(), chebyshev.rtol, chebyshev.max_steps, final_time
         )
         field = run.solver_state
-        size = 0.01 * trees.norm(run.state) / trees.norm(field)
-        size = jnp.where((size > 0) & (size < jnp.inf), size, 1)
+        # The weights' length alone is no scale if the origin is far from the landscape's features.
+        crossing = trees.norm(run.state) / trees.norm(field)
+        size = 1e-3 * jnp.where(crossing > 0, jnp.minimum(crossing, final_time), final_time)
+        size = jnp.maximum(size, jnp.finfo(size.dtype).tiny)
         memory = _Memory(field, jnp.array(True), run.time, run.state, field)
         return opening, run._replace(step_size=size, solver_state=memory)
 

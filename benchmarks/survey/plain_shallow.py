@@ -126,6 +126,7 @@ ALTERNATIVES: Alternatives = {
     ),
     "risk": lambda i: Plain(jitted(baselines.risk, *_given(i, i.minimizer))),
     "sharp_rate": partial(_lanczos, _value, 1),
+    "sharp_rate of any risk": partial(_lanczos, _value, 1),
     "slowest_mode": partial(_lanczos, _value, 1),
     "descent_rate": partial(_lanczos, attrgetter("smallest"), 1),
     "slowdown": partial(_lanczos, attrgetter("rate"), 2),

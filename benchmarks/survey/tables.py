@@ -55,6 +55,15 @@ def _methods(name: str, arguments: Callable[[Inputs], tuple], *methods: str) -> 
     return {f"{name}.{method}": partial(entry, method) for method in methods}
 
 
+class _Opaque(jd.AbstractProblem):
+    """A problem's risk without its closed forms."""
+
+    problem: jd.AbstractProblem
+
+    def risk(self, w: Any) -> Any:
+        return self.problem.risk(w)
+
+
 def _hessian_times(geometry: jd.Geometry, change: jd.Weights) -> jd.Weights:
     return geometry.normal_hessian().mv(change)
 
@@ -92,6 +101,7 @@ _SHALLOW: Calls = {
     **each(
         lambda i: (i.geometry, i.start), jd.Geometry.project_tangent, jd.Geometry.project_normal
     ),
+    "sharp_rate of any risk": lambda i: partial(jd.sharp_rate, _Opaque(i.problem), i.minimizer),
     "Geometry.normal_hessian": lambda i: partial(_hessian_times, i.geometry, i.start),
     **each(
         lambda i: (i.problem, i.start),

@@ -84,6 +84,21 @@ def test_a_flow_leaves_a_saddle_on_time():
         np.testing.assert_allclose(run.gradient_norms, exact - exact**3, rtol=2e-3)
 
 
+@pytest.mark.parametrize("records", [2, 101])
+def test_a_flows_derivative_is_right_where_the_weights_barely_move(records):
+    double_well = Landscape(lambda w: w**4 / 4 - w**2 / 2)
+
+    @jax.jit
+    @jax.grad
+    def slopes(w0, t1):
+        return jnp.sum(jd.gradient_flow(double_well, w0, t1=t1, records=records).weights)
+
+    for t1 in 1.0, 5.0, 1000.0:
+        np.testing.assert_allclose(slopes(np.ones(2), t1), np.exp(-2 * t1), rtol=1e-4, atol=1e-12)
+    escaping = slopes(np.array([1, 1e-12]), -np.log(1e-12))
+    np.testing.assert_allclose(1e-12 * escaping[1], 2**-1.5, rtol=2e-3)
+
+
 def test_a_flow_far_from_the_origin_does_not_jump_a_well():
     slope = Landscape(lambda w: -w - 1.5 * jnp.exp(-4 * (w - 10_002) ** 2))
     bottom = scipy.optimize.brentq(lambda x: 12 * x * np.exp(-4 * x**2) - 1, 0, 0.3)

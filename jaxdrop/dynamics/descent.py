@@ -81,7 +81,7 @@ def _gradient_descent(
     if options["optimizer"] is not None:
         return _descend(inputs, reduced=False, **options)
     return with_derivative_of(
-        lambda inputs, _: _descend(inputs, reduced=False, **options),
+        lambda inputs, *_: _descend(inputs, reduced=False, **options),
         functools.partial(_descend, reduced=True, **options),
         inputs,
     )

@@ -3,13 +3,12 @@
 import functools
 from typing import Any
 
-import diffrax
 import jax
 import jax.numpy as jnp
-import optimistix as optx
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
+from jaxdrop.dynamics.adjoint import Inputs, differentiable_flow
 from jaxdrop.dynamics.convergence import converge
 from jaxdrop.dynamics.integrator import Run
 from jaxdrop.dynamics.opening import Opening
@@ -27,12 +26,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.interface import AbstractProblem, checked
-
-_CHECKPOINTS = 32
-
-Inputs = tuple[AbstractProblem, Any, Float[Array, " records"], Settings]
 
 
 def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
@@ -59,51 +53,6 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     return as_trajectory(integrator.coordinates, run.state, records, run.steps, status)
 
 
-def _differentiable(observe: Observer | None, inputs: Inputs, recorded: bool) -> Trajectory:
-    """The same flow on all the weights, by a solver that reverse mode can pass."""
-    problem, w0, times, settings = inputs
-    if settings.constraint is not None:
-        raise NotImplementedError("a projected flow has no derivative")
-    coordinates, w0 = plain_coordinates(problem, w0)
-    rtol = settings.tolerance(times.dtype) / 10
-    atol = jax.lax.stop_gradient(rtol * trees.norm(w0) / sum(x.size for x in jax.tree.leaves(w0)))
-    # A failed lane must reach the least step and end, or it holds up its batch for ever.
-    controller = diffrax.PIDController(
-        rtol,
-        atol + jnp.finfo(atol.dtype).tiny,
-        norm=lambda error: jnp.nan_to_num(optx.rms_norm(error), nan=jnp.inf),
-        dtmin=trees.epsilon(w0),
-        force_dtmin=False,
-    )
-
-    def segment(w: Any, span: tuple[Array, Array]) -> tuple[Any, Record]:
-        start, end = span
-        # On a unit interval, so that the length has a derivative even where it is zero.
-        solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, args: trees.scale(start - end, coordinates.gradient(y))),
-            diffrax.Tsit5(),
-            t0=jnp.zeros_like(start),
-            t1=jnp.ones_like(start),
-            dt0=None,
-            y0=w,
-            stepsize_controller=controller,
-            adjoint=diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS),
-            max_steps=None,
-            throw=False,
-        )
-        solved = jnp.where(solution.result == diffrax.RESULTS.successful, 1, jnp.nan)
-        w = jax.tree.map(lambda leaf: solved * leaf[0], solution.ys)
-        return w, take_record(problem, coordinates, w, end, observe)
-
-    if recorded:
-        spans = jnp.pad(times[:-1], (1, 0)), times
-        w, records = jax.lax.scan(jax.checkpoint(segment), w0, spans)
-    else:  # each record would cost a restart of the solver
-        w, last = segment(w0, (times[0], times[-1]))
-        records = jax.tree.map(lambda leaf: leaf[None], last)
-    return as_trajectory(coordinates, w, records, jnp.int32(0), jnp.int32(Status.OK))
-
-
 def _flow_for(
     problem: AbstractProblem,
     w0: Any,
@@ -115,7 +64,7 @@ def _flow_for(
     dtype = trees.dtype_of(w0)
     times = jnp.asarray(t1, dtype) * jnp.linspace(0, 1, records, dtype=dtype)
     return with_derivative_of(
-        functools.partial(_differentiable, observe),
+        functools.partial(differentiable_flow, observe),
         functools.partial(_fixed_length, observe),
         (problem, w0, times, settings),
     )

@@ -71,30 +71,31 @@ def as_trajectory(
 
 
 def with_derivative_of(
-    differentiable: Callable[[Any, bool], Trajectory],
+    differentiable: Callable[[Any, Any, bool], Trajectory],
     fast: Callable[[Any], Trajectory],
     inputs: Any,
 ) -> Trajectory:
-    """`fast(inputs)`, whose reverse-mode derivative is that of `differentiable(inputs, recorded)`.
+    """`fast(inputs)`, with the reverse-mode derivative of `differentiable(inputs, end, recorded)`.
 
     The fast run cannot be differentiated: its loops are dynamic, and a change of the target or
-    of the start leaves its reduced coordinates. `recorded` says if a record's derivative is needed.
+    of the start leaves its reduced coordinates. `end` is its final weights, and `recorded` says
+    whether a record's derivative is needed.
     """
     run = eqx.filter_custom_vjp(fast)
 
     @run.def_fwd
-    def forward(perturbed: Any, inputs: Any) -> tuple[Trajectory, Array]:
+    def forward(perturbed: Any, inputs: Any) -> tuple[Trajectory, Any]:
         result = precise(fast)(inputs)
-        return result, result.status
+        return result, (result.status, result.weights)
 
     @run.def_bwd
     @precise
-    def backward(status: Array, cotangent: Trajectory, perturbed: Any, inputs: Any) -> Any:
-        varied, fixed = eqx.partition(inputs, perturbed)
+    def backward(saved: Any, cotangent: Trajectory, perturbed: Any, inputs: Any) -> Any:
+        (status, end), (varied, fixed) = saved, eqx.partition(inputs, perturbed)
         recorded = jax.tree.leaves((cotangent.times, cotangent.gradient_norms, cotangent.observed))
 
         def needed(varied: Any) -> Trajectory:
-            result = differentiable(eqx.combine(varied, fixed), bool(recorded))
+            result = differentiable(eqx.combine(varied, fixed), end, bool(recorded))
             return jax.tree.map(
                 lambda given, leaf: None if given is None else leaf,
                 cotangent,

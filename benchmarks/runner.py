@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -47,10 +48,16 @@ def _round(function: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+def _peak_resident_bytes() -> int:
+    if sys.platform == "linux":  # there `ru_maxrss` starts from the parent's
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return resident * (1 if sys.platform == "darwin" else 1024)
+
+
 def _peak_gigabytes() -> float:
     on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return (on_device or resident * (1 if sys.platform == "darwin" else 1024)) / 1e9
+    return (on_device or _peak_resident_bytes()) / 1e9
 
 
 def _measure(name: str, given: Any) -> Measurement:

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from benchmarks.survey.inputs import Inputs, loss
 from benchmarks.survey.plain import Alternatives, Plain, jitted
-from benchmarks.survey.plain_networks import draw, mean_loss, outputs
+from benchmarks.survey.plain_networks import descended, draw, mean_loss, outputs
 
 
 def _top_five(ours: Any, points: int, i: Inputs) -> Plain:
@@ -34,11 +34,7 @@ def _top_five(ours: Any, points: int, i: Inputs) -> Plain:
 
 def _transport(w: Any, data: Any, step_size: Any) -> tuple[Any, Any, Any]:
     def end_of(w: Any) -> Any:
-        def step(w: Any, _: None) -> tuple[Any, None]:
-            gradient = jax.grad(mean_loss)(w, data)
-            return jax.tree.map(lambda a, b: a - step_size * b, w, gradient), None
-
-        return jax.lax.scan(step, w, length=53)[0]
+        return jax.lax.scan(lambda w, _: (descended(w, step_size, data), None), w, length=53)[0]
 
     end, moved = jax.jvp(end_of, (w,), (w,))
     bent = jax.jvp(lambda v: jax.grad(mean_loss)(v, data), (end,), (moved,))[1]

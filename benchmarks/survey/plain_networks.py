@@ -119,12 +119,12 @@ def _flow(t1: float, rtol: float, i: Inputs) -> Plain:
     return Plain(jitted(end, i.weights, i.data, t1), attrgetter("weights"), 100 * rtol)
 
 
-def _descended(w: Any, step_size: Any, *loss_args: Any) -> Any:
+def descended(w: Any, step_size: Any, *loss_args: Any) -> Any:
     return jax.tree.map(lambda a, b: a - step_size * b, w, jax.grad(mean_loss)(w, *loss_args))
 
 
 def _descent(w: Any, data: Any, step_size: Any) -> Any:
-    return jax.lax.fori_loop(0, 1009, lambda _, w: _descended(w, step_size, data), w)
+    return jax.lax.fori_loop(0, 1009, lambda _, w: descended(w, step_size, data), w)
 
 
 def _sgd(key: Any, w: Any, data: Any, keep_prob: Any, step_size: Any) -> Any:
@@ -132,7 +132,7 @@ def _sgd(key: Any, w: Any, data: Any, keep_prob: Any, step_size: Any) -> Any:
         batch_key, mask_key = jax.random.split(key)
         rows = jax.random.randint(batch_key, (7,), 0, len(data[0]))
         batch, mask = (data[0][rows], data[1][rows]), draw(mask_key, keep_prob, len(w[0]))
-        return _descended(w, step_size, batch, mask), None
+        return descended(w, step_size, batch, mask), None
 
     return jax.lax.scan(step, w, jax.random.split(key, 1009))[0]
 

@@ -122,7 +122,7 @@ class Integrator(eqx.Module):
 
     def surveyed(self, run: Run) -> Run:
         def survey() -> tuple[Array, ...]:
-            # The margin covers the growth until the next survey; a rejection forces an early one.
+            # The margin covers the growth until the next survey, which instability brings forward.
             curvature = 1.05 * self.coordinates.curvature_bound(run.state)
             noise = self.coordinates.gradient_noise(run.state)
             # On a kink the last digits flip the gradient. That is no excuse for a large error.

@@ -43,7 +43,8 @@ _LEAST_RATE = 1e-9
 # A window lasts this many decay times of the slowest mode.
 _DECAY_TIMES = 3.0
 # Equal steps make a window one fixed function of the Hessian, with exactly its eigenvectors.
-# By the last quarter they have shrunk each stiff mode to 0.39^21 = 3e-9 of its size.
+# By the last quarter they have shrunk each stiff mode to 0.39^21 = 3e-9 of its size, or to
+# 0.59^21 where the problem is so mild that two stages do.
 _STEPS_PER_QUARTER = 7
 _REFINEMENT = 4
 # With fewer than about ten stages, the solver's error depends on their number. That would spoil

@@ -2,18 +2,16 @@
 
 import gc
 import os
-import sys
 import time
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import jaxtyping
 import pytest
 
-# Shapes are enforced, except where jaxtyping's import hook does not work yet.
-if sys.version_info < (3, 15):
-    jaxtyping.install_import_hook("jaxdrop", "beartype.beartype")
+from tests.shapes import check_shapes_in
+
+check_shapes_in("jaxdrop")
 
 import jaxdrop as jd
 from jaxdrop.cli.compilation import quick_cpu_flags

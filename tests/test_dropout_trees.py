@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
@@ -130,17 +129,9 @@ def test_a_tree_escapes_both_counterexamples():
     assert found.mean_squared_error.max() < 0.2
 
 
-def test_models_of_both_frameworks_convert():
-    options = {"rngs": nnx.Rngs(0), "param_dtype": jnp.float64}
-    flax_model = nnx.Sequential(
-        nnx.Linear(2, 2, **options),
-        nnx.Dropout(0.5),
-        jnp.tanh,
-        nnx.Linear(2, 2, use_bias=False, **options),
-    )
-    flax_model.eval()
-    for model in (flax_model, eqx.nn.MLP(2, 2, 2, 2, final_activation=jnp.sin, key=KEY)):
-        assert_allclose(DropoutTree(model, HALF, branching=2).replaced(X), model(X), rtol=1e-12)
+def test_an_equinox_model_converts():
+    model = eqx.nn.MLP(2, 2, 2, 2, final_activation=jnp.sin, key=KEY)
+    assert_allclose(DropoutTree(model, HALF, branching=2).replaced(X), model(X), rtol=1e-12)
 
 
 @pytest.mark.parametrize("first_layer", [None, FirstLayer(keep_prob=0.8)])

@@ -1,4 +1,4 @@
-"""Where masks go, in plain pytrees and in both frameworks, and what laws they follow."""
+"""Where masks go, in plain pytrees and in Equinox models, and what laws they follow."""
 
 import itertools
 
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
@@ -46,13 +45,7 @@ def equinox_layer(matrix, bias):
     return eqx.tree_at(lambda x: (x.weight, x.bias), layer, (jnp.array(matrix), jnp.array(bias)))
 
 
-def flax_layer(matrix, bias):
-    layer = nnx.Linear(3, 3, rngs=nnx.Rngs(0), param_dtype=jnp.float64)
-    layer.kernel[...], layer.bias[...] = jnp.array(matrix.T), jnp.array(bias)
-    return layer
-
-
-# In both, the order of the attributes is not the order of the layers.
+# The order of the attributes is not the order of the layers.
 class EquinoxModel(eqx.Module):
     a: eqx.nn.Linear
     b: eqx.nn.Linear
@@ -70,17 +63,6 @@ class EquinoxModel(eqx.Module):
         return self.a(x)
 
 
-class FlaxModel(nnx.Module):
-    def __init__(self, rate=0.0):
-        self.b, self.c, self.a = (flax_layer(*layer) for layer in SQUARE)
-        self.dropout = nnx.Dropout(rate, rngs=nnx.Rngs(0))
-
-    def __call__(self, x):
-        for layer in (self.b, self.c):
-            x = self.dropout(jax.nn.sigmoid(layer(x)))
-        return self.a(x)
-
-
 def plain_loss(w, example):
     x, y = example
     for matrix, bias in w[:2]:
@@ -88,23 +70,25 @@ def plain_loss(w, example):
     return jnp.sum((w[2][0] @ x + w[2][1] - y) ** 2)
 
 
-@pytest.mark.parametrize(
-    ("loss", "make", "sites"),
-    [
-        (model_loss, EquinoxModel, None),
-        (model_loss, FlaxModel, None),
-        (nnx.jit(model_loss), FlaxModel, ["c", "a"]),
-        (plain_loss, lambda: SQUARE, {"1.0": 1, "2.0": -1}),
-    ],
-)
-def test_unit_dropout_is_dropout_of_the_activations(loss, make, sites):
+def assert_drops_the_activations(loss, make, sites):
     problem = jd.Network(loss, (X, Y), filter=jd.Dropout(keep_prob=0.6, sites=sites))
     expected = expectation(activation_dropout, [0.6] * 6)
     assert_allclose(jd.risk(problem, make()), expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("loss", "make"), [(keyed_loss, EquinoxModel), (model_loss, FlaxModel)])
-def test_a_model_with_its_own_dropout_layers(loss, make):
+@pytest.mark.parametrize(
+    ("loss", "make", "sites"),
+    [(model_loss, EquinoxModel, None), (plain_loss, lambda: SQUARE, {"1.0": 1, "2.0": -1})],
+)
+def test_unit_dropout_is_dropout_of_the_activations(loss, make, sites):
+    assert_drops_the_activations(loss, make, sites)
+
+
+def test_a_model_with_its_own_dropout_layers():
+    assert_trains_with_its_own_layers(keyed_loss, EquinoxModel)
+
+
+def assert_trains_with_its_own_layers(loss, make):
     model, problem = make(rate=0.4), jd.Network(loss, (X, Y), filter=None)
     estimate = jd.estimate_risk(KEY, problem, model)
     assert within_errors(estimate, expectation(activation_dropout, [0.6] * 6))
@@ -116,54 +100,12 @@ def test_a_model_with_its_own_dropout_layers(loss, make):
     assert jd.estimate_risk(KEY, problem, trained).value < 0.6 * estimate.value
 
 
-def test_a_flax_model_keeps_its_state_through_the_verbs():
-    rngs = nnx.Rngs(0)
-    norm = nnx.BatchNorm(3, rngs=rngs, param_dtype=jnp.float64)
-    norm.mean[...] = jnp.full(3, 0.25, jnp.float32)
-    drop = nnx.Dropout(0.5, rngs=rngs)
-    model = nnx.Sequential(flax_layer(*SQUARE[0]), norm, jnp.tanh, drop, flax_layer(*SQUARE[1]))
-    model.eval()
-    problem = jd.Network(model_loss, (X, Y), filter=jd.Dropout(keep_prob=0.7))
-    entries = jd.Network(model_loss, (X, Y), filter=jd.DropConnect(keep_prob=0.7))
-    assert set(jd.sample_masks(KEY, entries, model).weights) == {
-        "layers.0.kernel",
-        "layers.4.kernel",
-    }
-    flow = jd.gradient_flow(problem, model, t1=0.1).weights
-    descent = jd.gradient_descent(problem, model, step_size=1e-4, steps=1000).weights
-    assert_allclose(flow(X), descent(X), atol=1e-3)
-    assert jd.risk(problem, flow) < 0.8 * jd.risk(problem, model)
-    assert (flow.layers[1].mean[...] == 0.25).all()
-    assert (flow.layers[1].scale[...] != 1).all()
+def test_dropout_drops_a_convolutions_channels():
+    model = [eqx.nn.Conv2d(2, 2, 2, key=key) for key in jax.random.split(KEY)]
+    assert_drops_channels(model, (2, 1, 1), jnp.asarray(normal(3, 2, 4, 2)).repeat(2, axis=3))
 
 
-@pytest.mark.filterwarnings("ignore:scatter inputs")
-def test_batch_normalisation_in_training_mode_needs_a_batch():
-    norm = nnx.BatchNorm(3, rngs=nnx.Rngs(0), param_dtype=jnp.float64)
-    body = nnx.Sequential(flax_layer(*SQUARE[0]), norm)
-    model, filter = nnx.Sequential(body, flax_layer(*SQUARE[1])), jd.Dropout(keep_prob=1)
-    readout = jd.LinearReadout(lambda body, x: body(x), X, Y, filter)
-    with jax.numpy_dtype_promotion("standard"):  # Flax keeps its statistics in float32
-        with pytest.raises(ValueError, match=r"layers\.0\.layers\.1\.mean is in training mode"):
-            jd.estimate_risk(KEY, jd.Network(model_loss, (X, Y), filter=filter), model)
-        with pytest.raises(ValueError, match="training mode"):
-            jd.risk(readout, (body, SQUARE[1][0]))
-        whole_batch = jd.Network(lambda model: model_loss(model, (X, Y)), filter=None)
-        assert_allclose(jd.risk(whole_batch, model), model_loss(nnx.clone(model), (X, Y)))
-
-
-def convolutional(framework):
-    if framework == "flax":
-        options = {"rngs": nnx.Rngs(0), "param_dtype": jnp.float64}
-        return [nnx.Conv(2, 2, (2, 2), **options) for _ in range(2)], (1, 1, 2)
-    return [eqx.nn.Conv2d(2, 2, 2, key=key) for key in jax.random.split(KEY)], (2, 1, 1)
-
-
-@pytest.mark.parametrize("framework", ["equinox", "flax"])
-def test_dropout_drops_a_convolutions_channels(framework):
-    (model, shape), images = convolutional(framework), jnp.asarray(normal(3, 2, 4, 2))
-    images = images if framework == "flax" else images.repeat(2, axis=3)
-
+def assert_drops_channels(model, shape, images):
     def loss(model, image, mask=1.0):
         return jnp.sum(model[1](jax.nn.sigmoid(model[0](image)) * mask) ** 2)
 
@@ -265,12 +207,9 @@ def test_a_mask_that_does_not_fit_is_refused(filter, message):
         jd.estimate_risk(KEY, tanh_network(filter), tanh_weights())
 
 
-def test_ambiguous_models_are_refused():
-    layer, filter = flax_layer(*SQUARE[0]), jd.Dropout(keep_prob=0.5)
-    twice = jd.Network(lambda f, x: f(jnp.tanh(f(x))).sum(), X, filter=filter)
+def test_ambiguous_input_is_refused():
+    twice = jd.Network(lambda f, x: f(jnp.tanh(f(x))).sum(), X, filter=jd.Dropout(keep_prob=0.5))
     with pytest.raises(ValueError, match="exactly once"):
-        jd.risk(twice, layer)
-    with pytest.raises(ValueError, match="untie"):
-        jd.risk(jd.Network(model_loss, (X, Y), filter=filter), nnx.Sequential(layer, layer))
+        jd.risk(twice, equinox_layer(*SQUARE[0]))
     with pytest.raises(ValueError, match="semidefinite"):
         jd.Correlated(covariance=[[1, 2], [2, 1]])

@@ -1,6 +1,7 @@
 import diffrax
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import pytest
 
@@ -59,3 +60,8 @@ def test_svd_has_a_derivative_beside_tied_zeros(shape):
     matrix, change = jnp.asarray(matrix), jnp.asarray(change)
     difference = (leading(matrix + 1e-6 * change) - leading(matrix - 1e-6 * change)) / 2e-6
     np.testing.assert_allclose(jax.jvp(leading, (matrix,), (change,))[1], difference, atol=1e-8)
+
+
+def test_the_tests_check_annotated_shapes():
+    with pytest.raises(jaxtyping.TypeCheckError, match="matrix"):
+        linalg.transposed(jnp.ones(3))

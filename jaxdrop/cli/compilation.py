@@ -20,15 +20,12 @@ def quick_cpu_flags(*extra_options: str) -> list[str]:
     on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
     if "XLA_FLAGS" in os.environ or not on_cpu:
         return []
-    flags = [
+    return [
         "--xla_backend_optimization_level=1",
         "--xla_llvm_disable_expensive_passes=true",
         "--xla_cpu_parallel_codegen_split_count=1",  # several kernels compile at once
         "--xla_backend_extra_options=" + ",".join(_LLVM_OPTIONS + extra_options),
     ]
-    if jax.__version_info__ < (0, 11):  # an unknown flag aborts the process
-        flags.append("--xla_cpu_use_fusion_emitters=false")
-    return flags
 
 
 def compile_quickly() -> None:

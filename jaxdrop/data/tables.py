@@ -80,7 +80,7 @@ def _parse(text: str, layout: Layout, targets: list[str], ignore: list[str]) -> 
         hint = "; make the column the target, or ignore it" * (column in text_columns)
         if others := [repr(names[i]) for i in text_columns if i != column]:
             hint += f" (no numbers either: {', '.join(others[:20])})"
-        raise ValueError(f"line {frame.index[row]}, column {names[column]!r}: {fault}{hint}")
+        raise ValueError(f"line {frame.index[int(row)]}, column {names[column]!r}: {fault}{hint}")
     check_decimal_mark(text, layout)
     return _Table(np.delete(numbers, chosen, axis=1), y, [names[i] for i in chosen])
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,10 +15,8 @@ import numpy as np
 from jaxdrop.numerics.checks import is_concrete
 from jaxdrop.numerics.status import Result, Status, StatusError
 
-Output = TypeVar("Output")
 
-
-def precise(function: Callable[..., Output]) -> Callable[..., Output]:
+def precise[Output](function: Callable[..., Output]) -> Callable[..., Output]:
     """Trace `function` at the highest matmul precision, since GPUs default to TF32."""
 
     @functools.wraps(function)
@@ -77,7 +75,9 @@ def raise_on_failure(result: Any) -> None:
             raise StatusError(worst, result)
 
 
-def call(kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any) -> Output:
+def call[Output](
+    kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any
+) -> Output:
     """Run `kernel` under `jit`. Arrays are traced; every other argument is static."""
     result = _jitted(kernel)(Split.of((args, kwargs))).joined()
     if throw:
@@ -127,7 +127,7 @@ def as_traced(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x) if is_numbers(x) else x, tree, is_leaf=is_leaf)
 
 
-def compiled(method: Callable[..., Output]) -> Callable[..., Output]:
+def compiled[Output](method: Callable[..., Output]) -> Callable[..., Output]:
     """A method of a pytree that runs through `call`. Numbers among its arguments are traced."""
 
     @functools.wraps(method)

@@ -3,15 +3,13 @@
 import math
 import operator
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-
-Tree = TypeVar("Tree")
 
 
 def is_concrete(value: Any) -> bool:
@@ -33,7 +31,7 @@ def as_floats(name: str, value: Any, ndim: int | None = None) -> Float[Array, ".
     return array if isinstance(array, jax.Array) else jnp.asarray(array)
 
 
-def finite(name: str, tree: Tree) -> Tree:
+def finite[Tree](name: str, tree: Tree) -> Tree:
     """`tree` itself, once no concrete leaf has been found to hold a NaN or an infinity."""
     for path, leaf in jax.tree.leaves_with_path(tree):
         floats = eqx.is_inexact_array(leaf) and is_concrete(leaf)

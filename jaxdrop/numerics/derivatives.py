@@ -1,20 +1,18 @@
 """Cutting derivatives off: silently where they are zero, loudly where they would be wrong."""
 
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import equinox as eqx
 import jax
 
-Tree = TypeVar("Tree")
 
-
-def constant(tree: Tree) -> Tree:
+def constant[Tree](tree: Tree) -> Tree:
     """`stop_gradient` on the arrays of a pytree."""
     arrays, rest = eqx.partition(tree, eqx.is_array)
     return eqx.combine(jax.lax.stop_gradient(arrays), rest)
 
 
-def without_derivative(tree: Tree, reason: str) -> Tree:
+def without_derivative[Tree](tree: Tree, reason: str) -> Tree:
     """`tree` itself; differentiating through it raises `NotImplementedError(reason)`."""
     identity = jax.custom_jvp(lambda arrays: arrays)
 

@@ -1,15 +1,13 @@
 """Status codes, and the result type that carries one."""
 
 import enum
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Int32
-
-Tree = TypeVar("Tree")
 
 
 class Code(enum.IntEnum):
@@ -161,7 +159,7 @@ def at_precision(dtype: DTypeLike, status: Status) -> Status:
     return status if dtype == jnp.float64 else Status.NEEDS_FLOAT64
 
 
-def nan_if_failed(status: Int32[Array, ""], tree: Tree) -> Tree:
+def nan_if_failed[Tree](status: Int32[Array, ""], tree: Tree) -> Tree:
     """Blank every array of floats on a failure, so that no plausible number survives it."""
 
     def blank(leaf: Any) -> Any:

@@ -1,7 +1,7 @@
 """Pytrees of arrays as vectors."""
 
 import operator
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
-
-Tree = TypeVar("Tree")
 
 
 def dtype_of(tree: Any) -> np.dtype:
@@ -35,24 +33,24 @@ def all_finite(tree: Any) -> Bool[Array, ""]:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def scale(factor: ArrayLike, tree: Tree) -> Tree:
+def scale[Tree](factor: ArrayLike, tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 
-def add(left: Tree, right: Tree, times: ArrayLike = 1.0) -> Tree:
+def add[Tree](left: Tree, right: Tree, times: ArrayLike = 1.0) -> Tree:
     """`left + times * right`."""
     return jax.tree.map(lambda a, b: a + times * b, left, right)
 
 
-def subtract(left: Tree, right: Tree) -> Tree:
+def subtract[Tree](left: Tree, right: Tree) -> Tree:
     return jax.tree.map(operator.sub, left, right)
 
 
-def where(condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
+def where[Tree](condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def normal_like(key: PRNGKeyArray, tree: Tree) -> Tree:
+def normal_like[Tree](key: PRNGKeyArray, tree: Tree) -> Tree:
     """Independent standard normal entries, shaped like `tree`."""
     leaves, structure = jax.tree.flatten(tree)
     keys = jax.random.split(key, len(leaves))
@@ -63,7 +61,7 @@ def normal_like(key: PRNGKeyArray, tree: Tree) -> Tree:
     )
 
 
-def generic_like(tree: Tree) -> Tree:
+def generic_like[Tree](tree: Tree) -> Tree:
     """A constant shaped like `tree` that shares no symmetry with it: a start for iterations."""
     generator = np.random.default_rng(0)
     return jax.tree.map(

@@ -24,7 +24,7 @@ def plot_sorted_matrix(matrix: Any, labels: Any, ax: Axes | None = None) -> Axes
     cells = scipy.sparse.coo_array((1.0 * entries.data, tuple(places[[*entries.coords],])))
     cells.resize(pixels, pixels)
     ax.imshow(np.log1p(cells.toarray()), cmap="Greys", extent=(0, size, size, 0))
-    for edge in np.cumsum(np.bincount(labels))[:-1]:
+    for edge in np.cumsum(np.bincount(labels))[:-1].tolist():
         ax.axhline(edge, color="C3", linewidth=0.8)
         ax.axvline(edge, color="C3", linewidth=0.8)
     return ax

@@ -1,7 +1,7 @@
 """What a problem reports about its Hessian at a minimizer."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from jaxdrop.numerics.status import Code, Result, Status, failed, nan_if_failed
-
-AnyRate = TypeVar("AnyRate", bound=Any)
 
 
 def minimizer_tolerance(array: Array) -> float:
@@ -74,7 +72,7 @@ class Mode(Rate):
     direction: Any
 
 
-def with_sampling_error(rate: AnyRate, error: Float[Array, ""] | None) -> AnyRate:
+def with_sampling_error[AnyRate: Any](rate: AnyRate, error: Float[Array, ""] | None) -> AnyRate:
     """`rate` with this error added. A value that its sampling error nearly covers is no rate."""
     if error is None:
         return rate

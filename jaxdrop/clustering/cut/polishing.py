@@ -72,7 +72,7 @@ def _best_moves(
     for nodes in (slice(i, i + at_once) for i in range(0, graph.size, at_once)):
         own, their_steps = members[nodes] > 0, Counts(*(step[nodes] for step in steps))
         values[nodes] = _after_moves(scorer, counts, own, their_steps, goal)
-    best = values.max(axis=1)
+    best = np.max(values, axis=1)
     movers = np.flatnonzero(best > goal)
     movers = movers[np.argsort(-best[movers], kind="stable")]
     return movers, values[movers].argmax(axis=1)

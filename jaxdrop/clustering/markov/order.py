@@ -72,7 +72,7 @@ def select_order(
         raise ValueError(f"the sequence is too short to have an order: it has {len(path)} symbols")
     if max_order is None:
         max_order = min(DEFAULT_MAX_ORDER, int(np.median(positions)))
-    if (max_order := as_count("max_order", max_order, 0)) > min(positions.max(), MAX_ORDER):
+    if (max_order := as_count("max_order", max_order, 0)) > min(int(positions.max()), MAX_ORDER):
         raise ValueError(
             f"max_order must be under the longest sequence's length and at most {MAX_ORDER}"
         )

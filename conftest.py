@@ -38,7 +38,16 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
-_SLOWEST_FILES = "general_rates", "sweeps", "real_data", "docs", "transforms", "training"
+_SLOWEST_FILES = (
+    "no_wrong_rate",
+    "raw_data",
+    "general_rates",
+    "sweeps",
+    "real_data",
+    "docs",
+    "transforms",
+    "training",
+)
 _optimising = jax.make_user_context(False)
 _maps_counted_at = 0.0
 

@@ -46,7 +46,7 @@ from jaxdrop.rates.eigenvalue import general_spectrum, normal_spectrum, sharp_ra
 from jaxdrop.rates.noise_floor import noise_floor
 from jaxdrop.rates.noisy import RateFit, fit_rate
 from jaxdrop.rates.published import WindowFit, explicit_rate, window_fit
-from jaxdrop.rates.simulation import SimulatedRate, simulated_rate
+from jaxdrop.rates.simulation.witness import SimulatedRate, simulated_rate
 from jaxdrop.rates.tree import (
     TreeBounds,
     TreeLimit,

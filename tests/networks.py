@@ -26,6 +26,22 @@ def layers(*widths, biases=False, scale=0.7):
     return tuple((m, normal(len(m), seed=9)) if biases else m for m in matrices)
 
 
+def uniform_layers(*widths, seed=0):
+    """As PyTorch draws them, with zero biases."""
+    generator = np.random.default_rng(seed)
+    shapes = zip(widths[1:], widths, strict=False)
+    return tuple((generator.uniform(-1, 1, s) / s[1] ** 0.5, np.zeros(s[0])) for s in shapes)
+
+
+class RiskOf(jd.AbstractProblem):
+    """Another problem's risk, with nothing that is known of it."""
+
+    problem: jd.AbstractProblem
+
+    def risk(self, w):
+        return self.problem.risk(w)
+
+
 def coins(keep_probs, rescale=True):
     """Every mask of independent coins, with its probability."""
     keep_probs = np.asarray(keep_probs, float)

@@ -51,6 +51,32 @@ def test_options_reach_the_problem(table, tmp_path):
     assert image.imread(tmp_path / "run.png").std() > 0.05
 
 
+@pytest.mark.parametrize("inputs", ["whitened", "standardised", "raw"])
+def test_the_inputs_biases_decay_and_depth_reach_the_problem(inputs, tmp_path):
+    """One layer is ridge regression."""
+    images = np.random.default_rng(0).integers(0, [256, 256, 8, 1], size=(50, 4), dtype=np.uint8)
+    labels = (images[:, 0] > 99).astype(np.uint8)
+    for name, array in ("images-idx2", images), ("labels-idx1", labels):
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / f"{name}-ubyte").write_bytes(header + array.tobytes())
+    options = tmp_path, "--inputs", inputs, "--bias", "--weight-decay", 1e-3, "--depth", 1
+    report = json.loads(verify(*options, "--json").stdout)
+
+    x, y = images[:, :3] / 255, np.eye(2)[labels]
+    if inputs == "standardised":
+        x = (x - x.mean(0)) / x.std(0)
+    if inputs == "whitened":
+        x = np.linalg.qr(x)[0] * 50**0.5
+        y = y / np.linalg.norm(y.T @ x / 50)
+    x = np.column_stack([x, np.zeros(50), np.ones(50)])
+    moments = x.T @ x / 50 + 1e-3 * np.diag([1, 1, 1, 1, 0])
+    risk = np.sum(y**2) / 50 - np.sum(x.T @ y * np.linalg.solve(moments, x.T @ y)) / 50**2
+    assert report["eigenvalue"] == pytest.approx(2 * np.linalg.eigvalsh(moments)[0], rel=1e-8)
+    assert report["risk"] == pytest.approx(risk, rel=1e-8)
+    assert (report["agrees"], report["weights"], report["input_scaling"]) == (True, 10, inputs)
+    assert ("divided by 255" in verify(*options).stdout) == (inputs == "raw")
+
+
 def test_the_seed_is_fixed_and_users_text_stays_text(table):
     first, again, other = (verify(*table, *seed).stdout for seed in ((), (), ("--seed", 1)))
     assert first == again
@@ -77,6 +103,10 @@ def test_the_exit_status_tells_disagreement_from_no_rate(table):
         (["--keep-prob", "nan"], "--keep-prob"),
         (["--seed", 10**30], "--seed"),
         (["--filter", "cutout"], "--filter"),
+        (["--depth", 0], "depth"),
+        (["--weight-decay", -1], "weight decay"),
+        (["--bias", "--start", "near"], "closed forms"),
+        (["--depth", 3, "--width", 8000], "limit"),
         (["--target", "y"], "need a data file"),
         (["--plot", "nowhere/run.png"], "does not exist"),
         (["--plot", "run.doc"], "format"),

@@ -155,7 +155,10 @@ def test_an_unfinished_flow_says_so(t1):
     w0 = jd.sample_weights(KEY, small(), std=0.3)
     with pytest.raises(jd.StatusError, match="max_steps") as raised:
         jd.gradient_flow(small(), w0, t1=t1, max_steps=10)
-    assert np.isnan(flat(raised.value.result.weights)).all()
+    stopped = raised.value.result.weights
+    assert jd.risk(small(), stopped) < jd.risk(small(), w0)
+    ends = [flat(jd.gradient_flow(small(), w).weights) for w in (stopped, w0)]
+    np.testing.assert_allclose(*ends, atol=1e-4)
     assert np.isfinite(raised.value.result.gradient_norms).all()
 
 

@@ -124,5 +124,8 @@ def test_a_run_that_escapes_or_has_not_finished():
     x, y = x[:60] / x.std(0), (y[:60] - y.mean()) / y.std()
     problem = jd.LinearReadout(tanh_features, x, y, jd.Dropout(keep_prob=0.8))
     w0 = (0.3 * normal(4, 10), np.zeros(4)), 0.3 * normal(1, 4)
-    assert jd.verify(KEY, problem, w0, throw=False).status == jd.Status.ESCAPED
+    escaped = jd.verify(KEY, problem, w0, throw=False)
+    assert escaped.status == jd.Status.ESCAPED
+    assert np.isnan(escaped.eigenvalue)
+    assert jd.risk(problem, escaped.weights) < jd.risk(problem, w0)
     assert jd.verify(KEY, problem, w0, max_steps=5, throw=False).status == jd.Status.MAX_STEPS

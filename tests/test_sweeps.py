@@ -17,9 +17,10 @@ from matplotlib import image
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
-from jaxdrop.rates.runs import Run
+from jaxdrop.rates.runs import Run, Task, run_of
 from jaxdrop.sweeps import DescentProtocol, fit_keep_prob_law, fit_width_law, load_sweep
 from jaxdrop.sweeps.fleet import Fleet, Request
+from tests.networks import regression
 from tests.oracles import plain_gradient, planted, small
 
 TARGET = np.asarray(small().target)
@@ -183,6 +184,43 @@ def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):
     assert stored.status.tolist() == ["not_a_minimizer", "ok"] * 2
     again = jd.sweep(TARGET, **GRID | {"seeds": 1}, stds=[0, 0.1], rates=rates, out=tmp_path)
     pd.testing.assert_frame_equal(again, stored, check_exact=True)
+
+
+def test_a_folder_of_format_version_1_resumes_from_its_middle(tmp_path):
+    shutil.copytree(Path(__file__).parent / "sweep_format_1", tmp_path, dirs_exist_ok=True)
+    stored, results = load_sweep(tmp_path), tmp_path / "results.csv"
+    results.write_text("".join(results.read_text().splitlines(keepends=True)[:-1]))
+    options = {"seeds": 1, "stds": [0, 0.1], "rates": ["eigenvalue", "simulated", "descent"]}
+    again = jd.sweep(TARGET, **GRID | options, out=tmp_path)
+    assert list(again) == list(stored)
+    assert_allclose(again.eigenvalue, stored.eigenvalue, rtol=1e-5)
+
+
+def test_a_sweep_on_raw_data_has_the_rates_of_verify_and_resumes(tmp_path):
+    x, y = regression(3, 2)
+    x = x * [1, 1e3, 1]
+    options = {"widths": 3, "keep_probs": 0.7, "seeds": 1, "inputs": "raw", "bias": True}
+    options |= {"weight_decays": [0, 1e-2], "out": tmp_path}
+    table = jd.sweep((x, y), **options)
+    assert table.agrees.all()
+    assert table[["weight_decay", "depth", "start"]].values.tolist() == [
+        [0, 2, "uniform"],
+        [1e-2, 2, "uniform"],
+    ]
+    run, model = run_of(table.iloc[1].to_dict())
+    _, w0, key = run.posed(None, Task.of(x, y, [model], center=False).moments, model)
+    alone = jd.verify(key, jd.DeepLinear(x, y, jd.Dropout(keep_prob=0.7), weight_decay=1e-2), w0)
+    assert_allclose(table.eigenvalue[1], alone.eigenvalue, rtol=1e-6)
+
+    results = tmp_path / "results.csv"
+    results.write_text("".join(results.read_text().splitlines(keepends=True)[:-1]))
+    pd.testing.assert_frame_equal(jd.sweep((x, y), **options), table)
+    with pytest.raises(ValueError, match="other data"):
+        jd.sweep((x * [1, 1, 1.01], y), **options)
+    with pytest.raises(ValueError, match="its depths"):
+        jd.sweep((x, y), depths=3, **options)
+    with pytest.raises(ValueError, match="need the samples"):
+        jd.sweep(TARGET, **options)
 
 
 def assert_same_table(found, expected):

@@ -63,6 +63,24 @@ def test_float32_says_when_it_cannot_tell_the_rank():
 
 
 @pytest.mark.parametrize("center", [False, True])
+def test_float32_keeps_a_column_of_timestamps_or_asks_for_float64(center):
+    x, y = (part.astype(np.float32) for part in samples(rank_deficient=True))
+    assert jd.whiten(x, y, center=center).rank == 3
+    answered = []
+    for seconds in 3600, 1e4, 1e5, 3e7:
+        x[:, 1], x[:, 4] = 1, 1.7e9 + seconds * np.random.default_rng(1).random(60)
+        single = jd.whiten(x, y, center=center, throw=False)
+        double = jd.whiten(x.astype(float), y.astype(float), center=center)
+        answered.append(bool(single.ok))
+        if single.ok:
+            assert single.rank == double.rank
+            np.testing.assert_allclose(single.target, double.target, atol=2e-3)
+        else:
+            assert single.status == jd.Status.NEEDS_FLOAT64
+    assert (answered[0], answered[-1]) == (False, True)
+
+
+@pytest.mark.parametrize("center", [False, True])
 def test_without_dropout_the_minimizer_predicts_as_least_squares_does(center):
     x, y = samples(rank_deficient=True)
     whitening = jd.whiten(x, y, center=center)

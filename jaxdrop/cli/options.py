@@ -1,11 +1,15 @@
 """The options that several commands share, and the data that they name."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jaxdrop.data import Dataset, load, load_digits
+from jaxdrop.rates.runs import Inputs
+
+STDS = "Default: 0.1, or 0.001 if near. If uniform, a factor on the range: 1."
 
 Data = Annotated[
     Path | None,
@@ -33,7 +37,11 @@ Classes = Annotated[
     ),
 ]
 Grey = Annotated[bool, typer.Option("--grey", help="Read CIFAR's images in grey.")]
-Center = Annotated[bool, typer.Option(help="Subtract the means before whitening.")]
+Center = Annotated[bool, typer.Option(help="Subtract the means of inputs and outputs first.")]
+Scaling = Annotated[
+    Inputs, typer.Option(help="How the network sees the inputs.", case_sensitive=False)
+]
+Bias = Annotated[bool, typer.Option(help="Give each layer a bias.")]
 Rescale = Annotated[bool, typer.Option(help="Divide masks by the keep probability.")]
 Seed = Annotated[int, typer.Option(help="The seed of every random draw.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
@@ -42,9 +50,16 @@ Tolerance = Annotated[
 ]
 
 
-def read_data(data: Data, target: Target, ignore: Ignore, classes: Classes, grey: bool) -> Dataset:
-    if data is not None:
-        return load(data, target=target or (), ignore=ignore or (), classes=classes, grey=grey)
-    if target or ignore or grey or classes is not None:
-        raise ValueError("--target, --ignore, --grey, --classes and --numeric need a data file")
-    return load_digits()
+def read_data(
+    data: Data, target: Target, ignore: Ignore, classes: Classes, grey: bool, inputs: Inputs
+) -> Dataset:
+    """Raw images are intensities from 0 to 1, as networks are trained on them."""
+    if data is None:
+        if target or ignore or grey or classes is not None:
+            raise ValueError("--target, --ignore, --grey, --classes and --numeric need a data file")
+        return load_digits()
+    given = load(data, target=target or (), ignore=ignore or (), classes=classes, grey=grey)
+    if inputs != Inputs.RAW or given.full_scale == 1:
+        return given
+    source = f"{given.source}, pixels divided by {given.full_scale}"
+    return dataclasses.replace(given, x=given.x / given.full_scale, source=source, full_scale=1)

@@ -12,6 +12,7 @@ import typer
 import jaxdrop as jd
 from jaxdrop.cli import options
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line
+from jaxdrop.rates.runs import Inputs, Task
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
 
 _MOST_CPU_DEVICES = 16
@@ -63,7 +64,7 @@ def _save_figures(table: Any, out: Path) -> None:
         for ax, ((filter, start, std), rows) in zip(
             figure.subplots(len(panels), squeeze=False).flat, panels, strict=True
         ):
-            draw(rows, ax).set_title(f"{filter}, {start} start of std {std:g}")
+            draw(rows, ax).set_title(f"{filter}, {start} start, spread {std:g}")
         figure.savefig(out / FIGURES[along], dpi=150 if len(panels) < 20 else 50)
 
 
@@ -90,10 +91,14 @@ def sweep(
     seeds: Annotated[int, typer.Option(help="How many seeds, counting from 0.")] = 8,
     filter: Annotated[str, _list_option("dropout, dropconnect or both.")] = "dropout",
     rescale: options.Rescale = True,
-    start: Annotated[str, _list_option("gaussian, near (a minimizer) or both.")] = "gaussian",
-    std: Annotated[
-        str | None, _list_option("The start's spreads. Default: 0.1, or 0.001 if near.")
+    inputs: options.Scaling = Inputs.WHITENED,
+    bias: options.Bias = False,
+    weight_decay: Annotated[str, _list_option("The factors on the matrices' squared norms.")] = "0",
+    depth: Annotated[str, _list_option("The numbers of matrices.")] = "2",
+    start: Annotated[
+        str | None, _list_option("Among gaussian, near and uniform. Default: as in verify.")
     ] = None,
+    std: Annotated[str | None, _list_option(f"The start's spreads. {options.STDS}")] = None,
     rates: Annotated[
         str, _list_option("Among eigenvalue, simulated and descent.")
     ] = "eigenvalue,simulated",
@@ -127,20 +132,24 @@ def sweep(
             seeds=seeds,
             filters=_split("--filter", filter, str),
             rescale=rescale,
-            starts=_split("--start", start, str),
+            starts=None if start is None else _split("--start", start, str),
             stds=None if std is None else _split("--std", std, float),
             rates=_split("--rates", rates, str),
             tolerance=tolerance,
             descent=None,
+            inputs=inputs,
+            bias=bias,
+            weight_decays=_split("--weight-decay", weight_decay, float),
+            depths=_split("--depth", depth, int),
         )
         _start_devices(coordinator, processes, process_id)
         with progress_line() as progress:
-            progress("reading and whitening the data")
-            given = options.read_data(data, target, ignore, classes, grey)
-            whitened, source = jd.whiten(given.x, given.y, center=center).target, given.source
+            progress("reading the data")
+            given = options.read_data(data, target, ignore, classes, grey, inputs)
+            task, source = Task.of(given.x, given.y, grid.models(), center), given.source
             del given
             source += ", centred" * center
-            table = run_grid(whitened, grid, out=out, lanes=lanes, progress=progress, data=source)
+            table = run_grid(task, grid, out=out, lanes=lanes, progress=progress, data=source)
         if jax.process_index() == 0:
             _save_figures(table, out)
             print(_summary(table, out))

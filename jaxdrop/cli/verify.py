@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import typer
 
 import jaxdrop as jd
@@ -13,7 +14,17 @@ from jaxdrop.cli.compilation import compile_quickly
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line, two_columns
 from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
-from jaxdrop.rates.runs import DEFAULT_STD, MAX_WIDTH, FilterName, Run, Start
+from jaxdrop.rates.runs import (
+    DEFAULT_STD,
+    MAX_WIDTH,
+    FilterName,
+    Inputs,
+    Model,
+    Run,
+    Start,
+    Task,
+    default_start,
+)
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
 
 
@@ -36,64 +47,91 @@ def _save_plot(result: jd.Verification, path: Path) -> None:
     figure.savefig(path, dpi=150)
 
 
-def _describe_data(data: Dataset, whitening: jd.Whitening) -> dict[str, Any]:
+def _describe_data(data: Dataset, whitening: jd.Whitening | None) -> dict[str, Any]:
     return {
         "data": data.source,
         "samples": len(data.x),
         "inputs": data.x.shape[1],
-        "input_rank": int(whitening.rank),
+        "input_rank": whitening and int(whitening.rank),
         "outputs": data.y.shape[1],
         "classes": data.classes,
-        "target_scale": float(whitening.scale),
+        "target_scale": whitening and float(whitening.scale),
     }
 
 
-def _describe_rates(problem: jd.ShallowLinear, result: jd.Verification) -> dict[str, Any]:
+def _describe_rates(problem: Any, model: Model, result: jd.Verification) -> dict[str, Any]:
     descent = jd.descent_rate(problem, result.weights)
     figures = {
         "eigenvalue": result.eigenvalue,
+        "eigenvalue_error": result.rate.error,
         "simulated": result.simulated,
         "simulated_error": result.simulated_error,
         "difference": result.difference,
         "window_fit": result.window_fit,
-        "explicit": jd.explicit_rate(problem),
+        "explicit": jd.explicit_rate(problem) if model.shallow else math.nan,
+        "risk": jd.risk(problem, result.weights),
         "best_step": descent.best_step,
         "stability_limit": descent.stability_limit,
     }
     return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()} | {
+        "weights": sum(leaf.size for leaf in jax.tree.leaves(result.weights)),
+        "linearised": bool(result.linearised),
         "agrees": bool(result.agrees),
         "part": jd.Part(int(result.part)).name.lower(),
         "extra_zeros": int(result.rate.extra_zeros),
     }
 
 
-def _table(report: dict[str, Any]) -> str:
+def _setting_rows(report: dict[str, Any], model: Model) -> list[tuple[str, str]]:
+    outputs = f"{report['outputs']} " + ("classes" if report["classes"] else "numeric output(s)")
+    inputs = model.inputs + ", centred" * report["center"]
+    if model.inputs == Inputs.WHITENED:
+        inputs += f"; norm {report['target_scale']:.6g} scaled to 1"
+    network = f"linear, width {report['width']}"
+    if not model.shallow:
+        network = f"{network}, depth {model.depth}" if model.depth > 1 else "one linear layer"
+        network += ", biases" * model.bias + f", weight decay {model.weight_decay:g}"
+        network += f"; {report['weights']:,} weights"
+    masks = "masks divided by it (risk I)" if report["rescale"] else "0/1 masks (risk J)"
+    if (model.depth, report["filter"]) == (1, FilterName.DROPOUT):
+        masks = "but there are no hidden units to drop"
+    start = {
+        Start.GAUSSIAN: "normal around zero, std {:g}",
+        Start.NEAR: "normal around a balanced minimizer, std {:g}",
+        Start.UNIFORM: "uniform within {:g} / sqrt(a layer's inputs)",
+    }[report["start"]].format(report["std"])
+    return [
+        ("data", printable(report["data"])),
+        ("", f"{report['samples']:,} samples, {report['inputs']} inputs, {outputs}"),
+        ("", inputs),
+        ("network", network),
+        ("filter", f"{report['filter']}, keep probability {report['keep_prob']:g}, {masks}"),
+        ("start", f"{start}, seed {report['seed']}"),
+    ]
+
+
+def _table(report: dict[str, Any], model: Model) -> str:
     def number(name: str) -> str:
         return "none" if report[name] is None else f"{report[name]:.6g}"
 
-    outputs = f"{report['outputs']} " + ("classes" if report["classes"] else "numeric output(s)")
-    masks = "masks divided by it (risk I)" if report["rescale"] else "0/1 masks (risk J)"
-    centre = "zero" if report["start"] == Start.GAUSSIAN else "a balanced minimizer"
     verdict = "yes" if report["agrees"] else "NO"
+    simulated = f"{number('simulated')} +/- {report['simulated_error']:.0e}"
+    part = "set by", f"{report['part']}: {jd.Part[report['part'].upper()].description}"
+    explicit = (
+        "explicit term",
+        f"{number('explicit')} (of the published bound, for a balanced limit)",
+    )
     rows = [
-        ("data", printable(report["data"])),
-        ("", f"{report['samples']:,} samples, {report['inputs']} inputs, {outputs}"),
-        (
-            "",
-            f"whitened{', centred' * report['center']}; norm {number('target_scale')} scaled to 1",
-        ),
-        ("network", f"linear, width {report['width']}"),
-        ("filter", f"{report['filter']}, keep probability {report['keep_prob']:g}, {masks}"),
-        ("start", f"normal around {centre}, std {report['std']:g}, seed {report['seed']}"),
+        *_setting_rows(report, model),
         ("", ""),
         ("rate by eigenvalue", number("eigenvalue")),
-        ("rate by simulation", f"{number('simulated')} +/- {report['simulated_error']:.0e}"),
+        ("rate by simulation", simulated + " (of the linearised flow)" * report["linearised"]),
         ("agree", f"{verdict}: {report['difference']:.1e} apart, {report['tolerance']:g} allowed"),
-        ("set by", f"{report['part']}: {jd.Part[report['part'].upper()].description}"),
+        part if model.shallow else ("final risk", number("risk")),
         ("best step size", f"{number('best_step')} (diverges above {number('stability_limit')})"),
         ("", ""),
         ("window fit", f"{number('window_fit')} (slope over the last tenth of the run)"),
-        ("explicit term", f"{number('explicit')} (of the published bound, for a balanced limit)"),
+        *[explicit] * model.shallow,
     ]
     if report["extra_zeros"]:
         rows.append(("caveat", jd.Status.EXTRA_ZEROS.message))
@@ -108,12 +146,21 @@ def verify(
         FilterName, typer.Option(help="What is dropped: units or weights.", case_sensitive=False)
     ] = FilterName.DROPOUT,
     rescale: options.Rescale = True,
+    inputs: options.Scaling = Inputs.WHITENED,
+    bias: options.Bias = False,
+    weight_decay: Annotated[
+        float, typer.Option(help="The factor on the matrices' squared norms.")
+    ] = 0.0,
+    depth: Annotated[int, typer.Option(help="The number of matrices.")] = 2,
     start: Annotated[
-        Start, typer.Option(help="Start around zero, or near a minimizer.", case_sensitive=False)
-    ] = Start.GAUSSIAN,
-    std: Annotated[
-        float | None, typer.Option(help="The start's spread. Default: 0.1, or 0.001 if near.")
+        Start | None,
+        typer.Option(
+            help="Normal around zero, near a minimizer, or uniform as in PyTorch. "
+            "Default: gaussian for whitened inputs or with --std, or else uniform.",
+            case_sensitive=False,
+        ),
     ] = None,
+    std: Annotated[float | None, typer.Option(help=f"The start's spread. {options.STDS}")] = None,
     seed: options.Seed = 0,
     target: options.Target = None,
     ignore: options.Ignore = None,
@@ -126,14 +173,17 @@ def verify(
         Path | None, typer.Option(metavar="FILE", help="Save a plot of the run.")
     ] = None,
 ) -> None:
-    """Train a shallow linear network with dropout, and get its rate in two independent ways.
+    """Train a linear network with dropout, and get its rate in two independent ways.
 
     Exit status: 0 if the rates agree, 1 if they differ, 2 for bad input, 3 if there is no rate.
     """
     compile_quickly()
+    start = start or default_start(inputs, std is not None)
     std = DEFAULT_STD[start] if std is None else std
     run = Run(width, keep_prob, filter, rescale, start, std, seed)
-    settings = run._asdict() | {"center": center, "tolerance": tolerance}
+    model = Model(inputs, bias, weight_decay, depth)
+    settings = run._asdict() | model._asdict() | {"center": center, "tolerance": tolerance}
+    settings["input_scaling"] = settings.pop("inputs")  # the report's `inputs` is their number
     with one_line_errors():
         # Options are checked first, since the data may take a while.
         as_count("--width", width, most=MAX_WIDTH)
@@ -141,20 +191,22 @@ def verify(
         as_scalar("--std", std, ends="[)")
         as_scalar("--seed", seed, 0, 2**63, "[)")
         as_scalar("--tolerance", tolerance)
+        model.check([start])
         if plot is not None:
             _check_plot_path(plot)
 
         with progress_line() as progress:
-            progress("reading and whitening the data")
-            given = options.read_data(data, target, ignore, classes, grey)
-            whitening = jd.whiten(given.x, given.y, center=center)
-            problem = run.problem(whitening.target)
-            w0, key = run.draw(problem)
+            progress("reading the data")
+            given = options.read_data(data, target, ignore, classes, grey, inputs)
+            whitening, moments = Task.of(given.x, given.y, [model], center)
+            report = _describe_data(given, whitening) | settings
+            del given
+            problem, w0, key = run.posed(whitening and whitening.target, moments, model)
             result = jd.verify(key, problem, w0, tolerance=tolerance, progress=progress)
             progress("best step size")
-            report = _describe_data(given, whitening) | settings | _describe_rates(problem, result)
+            report |= _describe_rates(problem, model, result)
 
-        print(json.dumps(report, indent=2) if as_json else _table(report))
+        print(json.dumps(report, indent=2) if as_json else _table(report, model))
         if plot is not None:
             _save_plot(result, plot)
     if not report["agrees"]:

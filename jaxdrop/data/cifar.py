@@ -1,5 +1,6 @@
 """CIFAR's binary format: a record is one label (two in CIFAR-100) and three planes of 32 x 32."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -46,4 +47,5 @@ def read_cifar(files: list[Path], targets: list[str], classes: bool | None, grey
         images = np.einsum("c,ncp->np", _LUMA, images.reshape(len(images), 3, -1))
     source = f"{files[0]}{f' and {len(files) - 1} more' * (len(files) > 1)}, target {chosen[0]!r}"
     labels = records[:, names.index(chosen[0])]
-    return make_dataset(images, labels, source + ", grey" * grey, classes is not False)
+    found = make_dataset(images, labels, source + ", grey" * grey, classes is not False)
+    return dataclasses.replace(found, full_scale=255)

@@ -21,12 +21,14 @@ class Dataset:
         y: the outputs; one-hot if `classes`.
         source: where they came from, and which part of it gave `y`.
         classes: whether the outputs were read as class labels.
+        full_scale: the value of a white pixel, for a format of images in bytes; or else 1.
     """
 
     x: Float[np.ndarray, "samples inputs"]
     y: Float[np.ndarray, "samples outputs"]
     source: str
     classes: bool
+    full_scale: int = 1
 
 
 def within_limits(samples: int, columns: int) -> bool:

@@ -1,5 +1,6 @@
 """MNIST's IDX format, plain or gzipped."""
 
+import dataclasses
 import gzip
 import math
 import re
@@ -63,4 +64,6 @@ def read_idx(path: Path, classes: bool | None) -> Dataset:
     images = _find_idx(path, "images") if path.is_dir() else path
     labels = _find_idx(path, "labels") if path.is_dir() else _labels_of(path)
     source = f"{images.parent}, {images.name}"
-    return make_dataset(_read_idx(images), _read_idx(labels), source, classes)
+    pixels = _read_idx(images)
+    found = make_dataset(pixels, _read_idx(labels), source, classes)
+    return dataclasses.replace(found, full_scale=255 if pixels.dtype == np.uint8 else 1)

@@ -16,7 +16,7 @@ from jaxdrop.numerics.calls import call, compiled
 from jaxdrop.numerics.checks import as_count
 from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.general.spectrum import DENSE_AT_MOST
+from jaxdrop.problems.curvature.dense import DENSE_AT_MOST
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.monte_carlo import Sampling, as_samples

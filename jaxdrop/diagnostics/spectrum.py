@@ -16,7 +16,7 @@ from jaxdrop.numerics.checks import as_count, as_scalar, finite
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.leading import leading_eigenpairs
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.general.stationary import hessian_times
+from jaxdrop.problems.curvature.products import hessian_times
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.rates.eigenvalue import as_rayleigh_quotient
 

@@ -14,8 +14,8 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.general.spectrum import check_dense_size
-from jaxdrop.problems.general.stationary import dense_hessian
+from jaxdrop.problems.curvature.dense import check_dense_size
+from jaxdrop.problems.curvature.products import dense_hessian
 from jaxdrop.problems.interface import AbstractProblem
 
 

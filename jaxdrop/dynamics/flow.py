@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from jaxdrop.dynamics.adjoint import Inputs, differentiable_flow
-from jaxdrop.dynamics.convergence import converge
+from jaxdrop.dynamics.convergence import to_limit
 from jaxdrop.dynamics.integrator import Run
 from jaxdrop.dynamics.opening import Opening
 from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
@@ -23,34 +23,47 @@ from jaxdrop.dynamics.trajectory import (
     with_derivative_of,
 )
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.calls import call, raise_on_failure
 from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.numerics.stages import complete
 from jaxdrop.numerics.status import Status, first_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 
 
 def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     problem, w0, times, settings = inputs
-    integrator, run = settings.start(problem, w0)
+    explicit, implicit, run = settings.start(problem, w0)
+    integrator = explicit or implicit
+    assert integrator is not None
 
     opening, opened = None, None
-    if settings.solver is None and settings.constraint is None:
-        opening, opened = Opening.of(integrator, run, times[-1])
+    if explicit and settings.solver is None and settings.constraint is None:
+        opening, opened = Opening.of(explicit, run, times[-1])
 
-    def segment(runs: tuple[Any, Run], time: Array) -> tuple[tuple[Any, Run], Record]:
-        opened, run = opening.cover(*runs, time) if opening else runs
-        run = integrator.advance(run, time, exactly=True)
+    def segment(runs: tuple[Any, Run, Any], time: Array) -> tuple[tuple[Any, Run, Any], Record]:
+        opened, run, memory = runs
+        opened, run = opening.cover(opened, run, time) if opening else (opened, run)
+        run = explicit.advance(run, time, exactly=True) if explicit else run
+        if implicit:
+            later = implicit.reach(run._replace(solver_state=memory), time)
+            run, memory = later._replace(solver_state=run.solver_state), later.solver_state
         state = opening.state_at(opened, run, time) if opening else run.state
-        time = jnp.minimum(time, run.time)
-        return (opened, run), take_record(problem, integrator.coordinates, state, time, observe)
+        record = take_record(
+            problem, integrator.coordinates, state, jnp.minimum(time, run.time), observe
+        )
+        return (opened, run, memory), record
 
-    (_, run), records = jax.lax.scan(segment, (opened, run), times)
-    stopped = integrator.status(run)
+    memory = implicit.resume(run).solver_state if implicit else None
+    (_, run, memory), records = jax.lax.scan(segment, (opened, run, memory), times)
+    stopped = (
+        implicit.status(run._replace(solver_state=memory)) if implicit else integrator.status(run)
+    )
+    broken = jnp.isin(stopped, jnp.array([Status.INVALID_INPUT, Status.DIVERGED], jnp.int32))
     status = first_status(
         (~((times[-1] >= 0) & jnp.isfinite(times[-1])), Status.INVALID_INPUT),
-        ((run.time < times[-1]) | (stopped != int(Status.MAX_STEPS)), stopped),
+        ((run.time < times[-1]) | broken, stopped),
     )
-    return as_trajectory(integrator.coordinates, run.state, records, run.steps, status)
+    return as_trajectory(integrator.coordinates, run.state, records, run.steps, status, run.stiff)
 
 
 def _flow_for(
@@ -90,8 +103,8 @@ def gradient_flow(
             until the gradient's norm is under 1e-12 of the problem's unit, or 1e-5 in float32.
         constraint: a `Box` or a `Ball` that confines the flow. The start is projected on it, and
             `gradient_norms` are those of the projected gradient. Such a flow has no derivative.
-        solver: a diffrax solver for ODEs. The default is `Chebyshev`; with `t1` and no constraint,
-            Tsit5 takes the steps until the flow turns stiff.
+        solver: a diffrax solver for ODEs. By default the flow takes `Chebyshev` steps, and
+            implicit ones where those are cheaper. With `t1` it starts with Tsit5.
         rtol: a step's error relative to the weights: 3e-7 by default, and 1e-5 in float32.
         max_steps: the number of steps at which the run gives up.
         records: how many records to keep. With `t1` they are evenly spaced from 0.
@@ -104,6 +117,6 @@ def gradient_flow(
     w0, settings = checked(problem, w0), Settings(solver, rtol, max_steps, constraint)
     records = as_count("records", records, least=2)
     if t1 is None:
-        return call(converge, problem, w0, settings, records, observe, throw=throw)
+        return raise_on_failure(complete(to_limit(problem, w0, settings, records, observe)), throw)
     t1 = as_scalar("t1", t1, ends="[)")
     return call(_flow_for, problem, w0, t1, settings, records, observe, throw=throw)

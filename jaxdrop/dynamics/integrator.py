@@ -29,6 +29,11 @@ _MAX_STUMBLES = 500
 _CONTROLLER = diffrax.PIDController(rtol=0.0, atol=1.0, factormax=4.0, safety=0.8)
 
 
+def gradient_tolerance(array: Array) -> float:
+    """Where a run counts as converged, relative to the problem's unit of gradient."""
+    return 1e-12 if array.dtype == jnp.float64 else 1e-5
+
+
 class Run(NamedTuple):
     """The state of a flow between two steps."""
 
@@ -45,6 +50,12 @@ class Run(NamedTuple):
     # At 1, `curvature` and `noise` are due for a new survey.
     staleness: Float[Array, ""]
     stumbles: Int32[Array, ""]
+    # Whether implicit steps have taken over, or should.
+    stiff: Bool[Array, ""]
+
+    def stumbled(self, kept: Bool[Array, ""], tiny: Bool[Array, ""]) -> Int32[Array, ""]:
+        """The rejections since a step that was not `tiny`, after one more attempt."""
+        return jnp.where(kept, jnp.where(tiny, self.stumbles, 0), self.stumbles + 1)
 
 
 class Attempt(NamedTuple):
@@ -55,16 +66,66 @@ class Attempt(NamedTuple):
     solver_state: Any
 
 
-class Integrator(eqx.Module):
+class AbstractIntegrator(eqx.Module):
     """The flow `d state / dt = -gradient(state)`."""
 
     coordinates: AbstractCoordinates
-    solver: Any
     rtol: Float[Array, ""]
     max_steps: Int32[Array, ""]
 
     # This keeps the late decay rate of a run right to about 0.1%.
     error_per_move: ClassVar[float] = 2.5e-3
+
+    def step(self, run: Run, end: Float[Array, ""]) -> Run:
+        """One attempt at a step that does not pass the time `end`."""
+        raise NotImplementedError
+
+    def renewed(self, run: Run, end: Float[Array, ""]) -> tuple["AbstractIntegrator", Run]:
+        """What takes the next steps, for as long as it has work."""
+        return self, run
+
+    def has_work(self, run: Run) -> Bool[Array, ""]:
+        return ~run.stiff
+
+    def can_step(self, run: Run) -> Bool[Array, ""]:
+        return self.has_work(run) & (self.status(run) == int(Status.OK))
+
+    def allowed_error(self, length: Array, move: Array) -> Array:
+        allowed = jnp.minimum(self.rtol * jnp.maximum(length, move), self.error_per_move * move)
+        return allowed + trees.epsilon(length) * length + jnp.finfo(length.dtype).tiny
+
+    def status(self, run: Run) -> Int32[Array, ""]:
+        """Why the run cannot go on, or `OK`."""
+        broken = ~jnp.isfinite(run.curvature + run.noise + run.time + run.step_size)
+        return first_status(
+            (broken & (run.steps <= 1), Status.INVALID_INPUT),
+            (broken | (run.step_size <= 0), Status.DIVERGED),
+            (run.stumbles >= _MAX_STUMBLES, Status.KINK),
+            (run.steps >= self.max_steps, Status.MAX_STEPS),
+        )
+
+    def advance(
+        self, run: Run, until: Float[Array, ""], *, exactly: bool, work: int | None = None
+    ) -> Run:
+        """Step to the time `until`, or else just past it; but no further once `work` is reached."""
+        end = until if exactly else jnp.full_like(until, jnp.inf)
+
+        def short(run: Run) -> Bool[Array, ""]:
+            before = run.time < until if exactly else run.time <= until
+            return before & self.can_step(run) & (work is None or run.work < work)
+
+        def step(run: Run) -> Run:
+            # Under vmap a finished lane steps on, and all would wait for its many stages.
+            return self.step(run, jnp.where(short(run), end, run.time))
+
+        return jax.lax.while_loop(short, step, run)
+
+
+class Integrator(AbstractIntegrator):
+    """Steps by a diffrax solver, until one would take over `most_stages` gradients."""
+
+    solver: Any
+    most_stages: Float[Array, ""] | None = None
 
     def adaptive_solver(self) -> Any:
         """What `diffeqsolve` would make of the solver, with an error estimate if it has none."""
@@ -118,6 +179,7 @@ class Integrator(eqx.Module):
             steps=jnp.int32(0),
             staleness=one,
             stumbles=jnp.int32(0),
+            stiff=jnp.array(False),
         )
 
     def surveyed(self, run: Run) -> Run:
@@ -145,13 +207,13 @@ class Integrator(eqx.Module):
         size, zero = jnp.where(last, end - run.time, run.step_size), jnp.zeros_like(end)
         state, error, solver_state = self.attempt(run, size, curvature)
         length, move = trees.norm(run.state), trees.norm(trees.subtract(state, run.state))
-        allowed = jnp.minimum(self.rtol * jnp.maximum(length, move), self.error_per_move * move)
-        allowed += trees.epsilon(state) * length + 4 * size * noise + jnp.finfo(size.dtype).tiny
+        allowed = self.allowed_error(length, move) + 4 * size * noise
         ratio = jnp.where(jnp.isfinite(error + allowed), error / allowed, jnp.inf)
         order = self.adaptive_solver().error_order(self.terms(self.coordinates.gradient))
         keep, now, later, _, controller_state, _ = _CONTROLLER.adapt_step_size(
             zero, size, zero, zero, None, ratio, order, run.controller_state
         )
+        keep = jnp.asarray(keep)
         state, solver_state, time = trees.where(
             keep,
             (state, solver_state, jnp.where(last, end, run.time + size)),
@@ -174,31 +236,6 @@ class Integrator(eqx.Module):
             run.work + 6 + gradients,
             run.steps + 1,
             jnp.where(keep, run.staleness + wear, jnp.where(suspect, 1, run.staleness)),
-            jnp.where(keep, jnp.where(tiny, run.stumbles, 0), run.stumbles + 1),
+            run.stumbled(keep, tiny),
+            run.stiff if self.most_stages is None else keep & (gradients > self.most_stages),
         )
-
-    def status(self, run: Run) -> Int32[Array, ""]:
-        """Why the run cannot go on, or `OK`."""
-        broken = ~jnp.isfinite(run.curvature + run.noise + run.time + run.step_size)
-        return first_status(
-            (broken & (run.steps <= 1), Status.INVALID_INPUT),
-            (broken | (run.step_size <= 0), Status.DIVERGED),
-            (run.stumbles >= _MAX_STUMBLES, Status.KINK),
-            (run.steps >= self.max_steps, Status.MAX_STEPS),
-        )
-
-    def advance(
-        self, run: Run, until: Float[Array, ""], *, exactly: bool, work: int | None = None
-    ) -> Run:
-        """Step to the time `until`, or else just past it; but no further once `work` is reached."""
-        end = until if exactly else jnp.full_like(until, jnp.inf)
-
-        def short(run: Run) -> Bool[Array, ""]:
-            before = run.time < until if exactly else run.time <= until
-            return before & (self.status(run) == int(Status.OK)) & (work is None or run.work < work)
-
-        def step(run: Run) -> Run:
-            # Under vmap a finished lane steps on, and all would wait for its many stages.
-            return self.step(run, jnp.where(short(run), end, run.time))
-
-        return jax.lax.while_loop(short, step, run)

@@ -7,6 +7,7 @@ three times the gradients. Such a step spans several records, which are interpol
 from typing import Any, ClassVar, NamedTuple
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -35,7 +36,7 @@ class _Memory(NamedTuple):
 class Opening(Integrator):
     """Steps on behalf of a Chebyshev run, whose solver state is the field."""
 
-    final_time: Float[Array, ""]
+    final_time: Float[Array, ""] = eqx.field(kw_only=True)
 
     # Or a step would span several doublings of a mode that leaves a saddle, and lag behind it.
     error_per_move: ClassVar[float] = 2.5e-5
@@ -44,7 +45,11 @@ class Opening(Integrator):
     def of(cls, chebyshev: Integrator, run: Run, final_time: Array) -> tuple["Opening", Run]:
         """The opening of a `run` that has just started."""
         opening = cls(
-            chebyshev.coordinates, diffrax.Tsit5(), chebyshev.rtol, chebyshev.max_steps, final_time
+            chebyshev.coordinates,
+            chebyshev.rtol,
+            chebyshev.max_steps,
+            diffrax.Tsit5(),
+            final_time=final_time,
         )
         field = run.solver_state
         # The weights' length alone is no scale if the origin is far from the landscape's features.

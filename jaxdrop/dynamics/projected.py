@@ -29,6 +29,9 @@ class Confined(AbstractCoordinates):
     def expand(self, state: Any) -> Any:
         return self.free.expand(state)
 
+    def scales(self, state: Any) -> Any:
+        return self.free.scales(state)
+
     def gradient_noise(self, state: Any) -> Float[Array, ""]:
         size = trees.norm(self.free.gradient(state))
         return self.free.gradient_noise(state) + trees.epsilon(state) * size

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxdrop.dynamics.constraints import AbstractConstraint, as_constraint
+from jaxdrop.dynamics.implicit import ImplicitIntegrator, break_even_stages, is_cheap
 from jaxdrop.dynamics.integrator import Integrator, Run
 from jaxdrop.dynamics.projected import Confined, ProjectedIntegrator
 from jaxdrop.numerics import trees
@@ -47,13 +48,24 @@ class Settings(eqx.Module):
         default = 3e-7 if dtype == jnp.float64 else 1e-5
         return jnp.asarray(default if self.rtol is None else self.rtol, dtype)
 
-    def start(self, problem: AbstractProblem, w0: Any) -> tuple[Integrator, Run]:
-        solver = Chebyshev() if self.solver is None else self.solver
-        choices = solver, self.tolerance(trees.dtype_of(w0)), jnp.int32(self.max_steps)
-        if self.constraint is None:
-            coordinates, state = problem.reduce(w0)
-            integrator = Integrator(coordinates, *choices)
-            return integrator, integrator.start(state)
-        free, state = plain_coordinates(problem, w0)
-        integrator = ProjectedIntegrator(Confined(free, self.constraint), *choices)
-        return integrator, integrator.start(self.constraint.project(state))
+    def start(
+        self, problem: AbstractProblem, w0: Any
+    ) -> tuple[Integrator | None, ImplicitIntegrator | None, Run]:
+        """What takes the steps until the run is stiff, what takes them after, and the run."""
+        solver, dtype = Chebyshev() if self.solver is None else self.solver, trees.dtype_of(w0)
+        choices = self.tolerance(dtype), jnp.int32(self.max_steps), solver
+        if self.constraint is not None:
+            free, state = plain_coordinates(problem, w0)
+            confined = ProjectedIntegrator(Confined(free, self.constraint), *choices)
+            return confined, None, confined.start(self.constraint.project(state))
+        coordinates, state = problem.reduce(w0)
+        curvature = coordinates.curvature(state) if self.solver is None else None
+        if curvature is None:
+            explicit = Integrator(coordinates, *choices)
+            return explicit, None, explicit.start(state)
+        explicit = Integrator(coordinates, *choices, break_even_stages(curvature))
+        implicit = ImplicitIntegrator(coordinates, explicit.rtol, explicit.max_steps)
+        run = explicit.start(state)
+        if not is_cheap(curvature):
+            return explicit, implicit, run
+        return None, implicit, run._replace(stiff=jnp.array(True))

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import precise
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
-from jaxdrop.numerics.status import Result, nan_if_failed
+from jaxdrop.numerics.status import Result, Status, nan_if_failed
 from jaxdrop.problems.coordinates import AbstractCoordinates
 from jaxdrop.problems.interface import AbstractProblem
 
@@ -25,12 +25,14 @@ class Trajectory(Result):
     """A run's end point, and a fixed number of records along the way.
 
     Attributes:
-        weights: the final weights.
+        weights: the final weights. A run that stopped early keeps its last ones, from which it can
+            go on; they are NaN only if it overflowed or its input was invalid.
         times: when the records were taken. A run that stops by itself repeats its last record.
         gradient_norms: the gradient's norm at those times. A failed run keeps its records.
         observed: what `observe` returned at those times, stacked; `None` without it.
         steps: the number of steps taken, or the step at which the run failed.
         gradient_noise: the size of the gradient's rounding error at the end.
+        stiff: whether a flow took implicit steps.
     """
 
     weights: Any
@@ -39,6 +41,7 @@ class Trajectory(Result):
     observed: Any
     steps: Int32[Array, ""]
     gradient_noise: Float[Array, ""]
+    stiff: Bool[Array, ""]
 
     def detail(self) -> str:
         return f"at step {self.steps}"
@@ -51,7 +54,7 @@ class Record(NamedTuple):
 
 
 def take_record(
-    problem: AbstractProblem,
+    problem: AbstractProblem | None,
     coordinates: AbstractCoordinates,
     state: Any,
     time: Array,
@@ -63,11 +66,20 @@ def take_record(
 
 
 def as_trajectory(
-    coordinates: AbstractCoordinates, state: Any, records: Record, steps: Array, status: Array
+    coordinates: AbstractCoordinates,
+    state: Any,
+    records: Record,
+    steps: Array,
+    status: Array,
+    stiff: Array | bool = False,
 ) -> Trajectory:
-    weights = nan_if_failed(status, coordinates.expand(state))
+    broken = jnp.array([Status.INVALID_INPUT, Status.ZERO_TARGET, Status.DIVERGED], jnp.int32)
+    weights = nan_if_failed(
+        jnp.where(jnp.isin(status, broken), status, 0), coordinates.expand(state)
+    )
     noise = constant(coordinates).gradient_noise(constant(state))
-    return Trajectory(weights, *records, steps.astype(jnp.int32), noise, status=status)
+    figures = steps.astype(jnp.int32), noise, jnp.asarray(stiff)
+    return Trajectory(weights, *records, *figures, status=status)
 
 
 def with_derivative_of(

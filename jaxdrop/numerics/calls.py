@@ -67,22 +67,20 @@ def _jitted(kernel: Callable[..., Any]) -> Any:
     return jax.jit(run)
 
 
-def raise_on_failure(result: Any) -> None:
-    """Raise `StatusError` if `result` is a failure and no transformation hides its status."""
-    if isinstance(result, Result) and is_concrete(result.status):
+def raise_on_failure[Output](result: Output, throw: bool = True) -> Output:
+    """`result`, or `StatusError` if it is a failure and no transformation hides its status."""
+    if throw and isinstance(result, Result) and is_concrete(result.status):
         worst = Status(int(np.asarray(result.status).max()))
         if worst > Status.EXTRA_ZEROS:
             raise StatusError(worst, result)
+    return result
 
 
 def call[Output](
     kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any
 ) -> Output:
     """Run `kernel` under `jit`. Arrays are traced; every other argument is static."""
-    result = _jitted(kernel)(Split.of((args, kwargs))).joined()
-    if throw:
-        raise_on_failure(result)
-    return result
+    return raise_on_failure(_jitted(kernel)(Split.of((args, kwargs))).joined(), throw)
 
 
 def output_shapes(kernel: Callable[..., Any], *args: Any) -> Any:

@@ -1,5 +1,7 @@
 """Dense linear algebra that `jax.numpy` lacks, or differentiates to NaN."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -69,6 +71,48 @@ def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Factors, Fa
     left_change = left @ (together + apart) + (change @ right - left @ inside) * inverse
     right_change = right @ (together - apart) + (change.T @ left - right @ inside.T) * inverse
     return (left, values, right), (left_change, jnp.diagonal(inside), right_change)
+
+
+def column_norms(matrix: Float[Array, "rows columns"]) -> Float[Array, " columns"]:
+    """Without overflow or underflow in their squares."""
+    sizes = jnp.max(jnp.abs(matrix), axis=0)
+    return sizes * jnp.linalg.norm(divide_or_zero(matrix, sizes[None], sizes[None] != 0), axis=0)
+
+
+def graded_svd(matrix: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
+    """The singular values and right vectors, each to its own accuracy whatever the columns' units.
+
+    That holds for the transposed QR factor of the columns in order of size: Drmač (2017), ACM
+    Trans. Math. Softw. 44(1). Rows of zeros must come last.
+    """
+    sizes = column_norms(matrix)
+    order = jnp.argsort(-sizes)
+    lower = jnp.linalg.qr(matrix[:, order], mode="r").T
+
+    def by(algorithm: Any = None) -> tuple[Array, Array]:
+        vectors, values, _ = jax.lax.linalg.svd(lower, algorithm=algorithm)
+        return vectors, values
+
+    def on_cpu() -> tuple[Array, Array]:
+        # LAPACK's default is four times as fast, but drops what is under rounding of the largest.
+        least = jnp.min(sizes, where=sizes > 0, initial=jnp.inf)
+        wide = least < trees.epsilon(sizes) ** 0.5 * sizes[order[0]]
+        return jax.lax.cond(wide, lambda: by(jax.lax.linalg.SvdAlgorithm.QR), by)
+
+    vectors, values = jax.lax.platform_dependent(cpu=on_cpu, default=by)
+    return values, vectors[jnp.argsort(order)]
+
+
+def graded_eigh(matrix: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
+    """The eigenpairs of a positive semidefinite matrix, right to the rounding of their own rows."""
+    diagonal = jnp.diagonal(matrix)
+    order = jnp.argsort(-diagonal)
+    # Enough for a Cholesky factor to exist.
+    lift = 4 * len(matrix) * trees.epsilon(matrix) * diagonal + jnp.finfo(matrix.dtype).tiny ** 0.75
+    lower = jnp.linalg.cholesky((matrix + jnp.diag(lift))[order][:, order], symmetrize_input=False)
+    vectors, roots, _ = jnp.linalg.svd(lower)
+    vectors = vectors[jnp.argsort(order)]
+    return roots**2 - lift @ vectors**2, vectors
 
 
 def orthogonal_direction(basis: Float[Array, "n k"]) -> Float[Array, " n"]:

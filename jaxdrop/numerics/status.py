@@ -69,13 +69,15 @@ _MESSAGES = {
     ),
     Status.ROUNDING: (
         "rounding dominates the result: the problem is too close to a degenerate one; "
-        "change keep_prob or the width"
+        "change keep_prob or the width, or standardise the data"
     ),
     Status.NEEDS_FLOAT64: (
         "float32 is too coarse here; call jax.config.update('jax_enable_x64', True) "
         "and pass float64 arrays"
     ),
-    Status.MAX_STEPS: "the run was not finished after max_steps steps; raise max_steps",
+    Status.MAX_STEPS: (
+        "the run was not finished after max_steps steps; raise max_steps, or go on from its weights"
+    ),
     Status.DIVERGED: "the run diverged; lower the step size or start from smaller weights",
     Status.UNRESOLVED: (
         "the iteration did not settle: the point is nearly degenerate, or too stiff to resolve"

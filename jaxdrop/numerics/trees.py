@@ -67,3 +67,11 @@ def generic_like[Tree](tree: Tree) -> Tree:
     return jax.tree.map(
         lambda leaf: jnp.asarray(generator.standard_normal(leaf.shape), leaf.dtype), tree
     )
+
+
+def generic_rows(generic: Float[Array, " n"], count: int) -> Float[Array, "count n"]:
+    """Several more generic vectors from one, with no larger constant."""
+    shifts = jnp.arange(1, count + 1)
+    if len(generic) <= count:  # the shifts would repeat
+        return generic_like(jnp.zeros((count + 1, len(generic)), generic.dtype))[1:]
+    return jax.vmap(lambda by: jnp.roll(generic, by))(shifts)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxdrop.plots.axes import given_or_new
-from jaxdrop.rates.runs import Run
+from jaxdrop.rates.runs import setting_names
 
 _RATES = "eigenvalue", "simulated", "descent"
 _MARKERS = {"simulated": "o", "descent": "x"}
@@ -16,7 +16,11 @@ _MARKERS = {"simulated": "o", "descent": "x"}
 
 def _label(names: list[str], values: Any) -> str:
     def named(name: str, value: Any) -> str:
-        return value if isinstance(value, str) else f"{name.replace('keep_prob', 'p')} {value:g}"
+        return (
+            value
+            if isinstance(value, str)
+            else f"{name.replace('keep_prob', 'p').replace('_', ' ')} {value:g}"
+        )
 
     return ", ".join(map(named, names, values))
 
@@ -25,7 +29,9 @@ def _plot_rate(table: Any, along: str, ax: Axes | None) -> Axes:
     ax, rates = given_or_new(ax), [rate for rate in _RATES if rate in table]
     if not rates or table.empty:
         raise ValueError(f"the table has no rates to plot: it needs rows, and one of {_RATES}")
-    varied = [n for n in Run._fields if n not in (along, "seed") and table[n].nunique() > 1]
+    varied = [
+        n for n in setting_names(table) if n not in (along, "seed") and table[n].nunique() > 1
+    ]
     groups = list(table.groupby(varied)) if varied else [((), table)]
     colours = matplotlib.colormaps["viridis"](np.linspace(0.1, 0.9, len(groups)))
     handles = []
@@ -43,7 +49,8 @@ def _plot_rate(table: Any, along: str, ax: Axes | None) -> Axes:
         key.append(
             Line2D([], [], color="0.3", marker=_MARKERS[rate], ls="", mfc="none", label=rate)
         )
-    key.append(Line2D([], [], color="0.3", linestyle="--", linewidth=1, label="explicit term"))
+    if table["explicit"].notna().any():
+        key.append(Line2D([], [], color="0.3", linestyle="--", linewidth=1, label="explicit term"))
     beside: dict[str, Any] = (
         {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(groups) > 3 else {}
     )

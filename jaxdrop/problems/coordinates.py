@@ -1,16 +1,21 @@
 """The coordinates in which a run moves."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
+from jaxdrop.problems.curvature.interface import AbstractCurvature
+from jaxdrop.problems.curvature.products import Operator, Vector
+from jaxdrop.problems.curvature.scaling import equilibrate
 
 
 class AbstractCoordinates(eqx.Module):
@@ -26,6 +31,19 @@ class AbstractCoordinates(eqx.Module):
 
     def hessian_times(self, state: Any, direction: Any) -> Any:
         return jax.jvp(self.gradient, (state,), (direction,))[1]
+
+    def flattened(self, state: Any) -> tuple[Operator, Vector, Callable[[Array], Any]]:
+        """The gradient on flat vectors, `state` as one, and the map back."""
+        point, unravel = ravel_pytree(state)
+        return jax.jit(lambda point: ravel_pytree(self.gradient(unravel(point)))[0]), point, unravel
+
+    def scales(self, state: Any) -> Vector | None:
+        """A unit for each entry of the flat state; `None` if they all have the same."""
+        return None
+
+    def curvature(self, state: Any) -> AbstractCurvature | None:
+        """The Hessian to factor; `None` if a flow in these coordinates is always explicit."""
+        return None
 
     def gradient_noise(self, state: Any) -> Float[Array, ""]:
         """How much the gradient changes when the state changes in its last digits."""
@@ -60,6 +78,12 @@ class Coordinates(AbstractCoordinates):
 
     def expand(self, state: Any) -> Any:
         return eqx.combine(state, self.frozen)
+
+    def scales(self, state: Any) -> Vector:
+        return equilibrate(*self.flattened(state)[:2]).scales
+
+    def curvature(self, state: Any) -> AbstractCurvature:
+        return self.problem.curvature(self.expand(state))
 
 
 def plain_coordinates(problem: Any, w: Any) -> tuple[Coordinates, Any]:

@@ -12,15 +12,51 @@ from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import finite
 from jaxdrop.problems.coordinates import AbstractCoordinates, plain_coordinates
-from jaxdrop.problems.general.spectrum import Analysis, analyse
+from jaxdrop.problems.curvature.analysis import Analysis, analyse, by_size, orthonormal_rows
+from jaxdrop.problems.curvature.interface import AbstractCurvature
 from jaxdrop.problems.results import Mode, Part, Spectrum
+
+# The methods that a problem may override with what it knows of its own risk.
+_SHORTCUTS = (
+    "units",
+    "prepared",
+    "reduce",
+    "limit_reduction",
+    "network",
+    "symmetries",
+    "curvature",
+    "analyse",
+    "slowest_mode",
+    "spectrum",
+    "normal_space",
+)
+
+
+def derived_from_risk(cls: Any, method: str) -> bool:
+    """Whether this method of a class of problems was written for the class's risk, or for any."""
+
+    def owner(of: Any, name: str) -> Any:
+        return next((parent for parent in of.__mro__ if name in vars(parent)), None)
+
+    theirs = owner(owner(cls, method), "risk")
+    return theirs in (None, AbstractProblem, owner(cls, "risk"))
+
+
+def require_own_risk(problem: "AbstractProblem", method: str) -> None:
+    """Refuse the closed form in this method, if a subclass has replaced the risk that it is for."""
+    if not derived_from_risk(type(problem), method):
+        raise ValueError(
+            f"{type(problem).__name__} overrides risk, so its parent's closed forms do not hold; "
+            "gradient_flow, sharp_rate, normal_spectrum and verify work on any risk"
+        )
 
 
 class AbstractProblem(eqx.Module):
     """A risk to minimise over a pytree of weights.
 
     A subclass must define `risk`, which gives it the flow, descent, the spectrum and both rates.
-    Monte Carlo and SGD also need `network`.
+    Monte Carlo and SGD also need `network`. One that overrides the `risk` of another problem
+    inherits none of its closed forms, nor its `network`.
 
     >>> class Bowl(jd.AbstractProblem):
     ...     def risk(self, w):
@@ -28,6 +64,13 @@ class AbstractProblem(eqx.Module):
     >>> jd.normal_spectrum(Bowl(), jnp.ones(2)).expanded()
     array([ 2., 10.])
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """What a parent derived from its own risk does not hold for a risk that replaces it."""
+        super().__init_subclass__(**options)
+        for name in _SHORTCUTS:
+            if not derived_from_risk(cls, name):
+                setattr(cls, name, vars(AbstractProblem)[name])
 
     @abc.abstractmethod
     def risk(self, w: Any) -> Float[Array, ""]:
@@ -71,16 +114,36 @@ class AbstractProblem(eqx.Module):
         """Known directions along the minimizers, stacked on a leading axis, or `None`."""
         return None
 
-    def analyse(self, w: Any, symmetries: Any = None, **options: Any) -> Analysis:
-        """The Hessian at the minimizer `w`, from the gradient alone."""
-        symmetries = self.symmetries(w) if symmetries is None else symmetries
-        return analyse(*plain_coordinates(self, w), symmetries, **options)
+    def curvature(self, w: Any) -> AbstractCurvature:
+        """The Hessian at `w`: dense up to 2,048 weights, and matrix-free past that."""
+        coordinates, state = plain_coordinates(self, w)
+        return by_size(*coordinates.flattened(state)[:2])
+
+    def analyse(
+        self, w: Any, symmetries: Any = None, *, count: int | None = None, curvature: Any = None
+    ) -> Analysis:
+        """The smallest `count` eigenvalues at the minimizer `w`, and the verdict on them.
+
+        A function `curvature(gradient, point)` on flat vectors takes the place of the problem's.
+        """
+        coordinates, state = plain_coordinates(self, w)
+        gradient, start, unravel = coordinates.flattened(state)
+
+        def curvature_at(point: Array) -> AbstractCurvature:
+            return (
+                curvature(gradient, point) if curvature else coordinates.curvature(unravel(point))
+            )
+
+        known = orthonormal_rows(self.symmetries(w) if symmetries is None else symmetries, state)
+        return analyse(
+            gradient, start, curvature_at, lambda v: coordinates.expand(unravel(v)), known, count
+        )
 
     def slowest_mode(self, w: Any, part: Part | None = None) -> Mode:
         """The smallest eigenpair of the Hessian on the normal space, within `part` if given."""
         if part not in (None, Part.WHOLE):
             raise ValueError(f"the Hessian of a {type(self).__name__} has no known parts")
-        return self.analyse(w, rate_only=True).mode
+        return self.analyse(w, count=1).mode
 
     def spectrum(self, w: Any) -> Spectrum:
         """The eigenvalues of the Hessian on the normal space."""
@@ -88,7 +151,7 @@ class AbstractProblem(eqx.Module):
 
     def normal_space(self, w: Any) -> tuple[Callable[[Array], Array], Int32[Array, ""]]:
         """The projector on the normal space at the minimizer `w`, for flat vectors; a status."""
-        analysis = self.analyse(w, rate_only=True)
+        analysis = self.analyse(w, count=1)
         return analysis.normal_part, analysis.mode.status
 
     def witness(self, key: PRNGKeyArray) -> "AbstractProblem":

@@ -93,7 +93,8 @@ class Spectrum(AtMinimizer):
         error: an estimate of the largest absolute error.
         zeros: how many eigenvalues are zero, and left out.
         zeros_error: 0 if that count is exact, and else its standard error.
-        gap: the smallest value over the level up to which a value counts as zero.
+        gap: the smallest value over the level up to which a value counts as zero. Without closed
+            forms, it and the residuals are taken with each weight in its own scale.
     """
 
     values: Float[Array, " n"]

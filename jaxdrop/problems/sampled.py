@@ -14,7 +14,7 @@ from jaxdrop.numerics import chunks, models, trees
 from jaxdrop.numerics.lattice import Lattice
 from jaxdrop.numerics.status import Status, failed
 from jaxdrop.problems.coordinates import plain_coordinates
-from jaxdrop.problems.general.spectrum import Analysis
+from jaxdrop.problems.curvature.analysis import Analysis
 from jaxdrop.problems.interface import AbstractProblem, as_problem, shaped
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Quantity, Sampling, as_sampling
@@ -49,6 +49,8 @@ class Sampled(AbstractProblem):
 
     def prepared(self, w: Any) -> "Sampled":
         """With its lattices drawn, or each gradient would draw and compile them anew."""
+        if self.drawn is not None:
+            return self
         lattices = self.sampling.lattices(self.key, masked := self._masked(w))
         if lattices.number * masked.words > _MOST_WORDS_HELD:
             return self

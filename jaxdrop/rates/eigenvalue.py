@@ -1,5 +1,6 @@
 """The rate by eigenvalue."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxdrop.numerics.checks import as_count, finite, is_concrete
 from jaxdrop.numerics.derivatives import constant, without_derivative
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.curvature.analysis import by_size
 from jaxdrop.problems.interface import AbstractProblem, as_problem, checked, shaped
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 
@@ -63,8 +65,7 @@ def _call_then_scan(kernel: Any, problem: AbstractProblem, w: Any, *args: Any, t
     result = call(kernel, problem, w, *args, throw=False)
     if not is_concrete(result.status) or np.asarray(result.status).max() > Status.EXTRA_ZEROS:
         finite("weights", w)
-        if throw:
-            raise_on_failure(result)
+        raise_on_failure(result, throw)
     return result
 
 
@@ -112,11 +113,12 @@ def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> 
 
 
 def _general_spectrum(
-    problem: AbstractProblem, w: Any, symmetries: Any, **options: Any
+    problem: AbstractProblem, w: Any, symmetries: Any, count: int | None, matrix_free: bool | None
 ) -> Spectrum:
     reason = "the general spectrum has no derivative; sharp_rate has one"
     problem, w = without_derivative((problem, w), reason)
-    return problem.analyse(w, symmetries, **options).spectrum
+    curvature = functools.partial(by_size, matrix_free=matrix_free)
+    return problem.analyse(w, symmetries, count=count, curvature=curvature).spectrum
 
 
 def general_spectrum(

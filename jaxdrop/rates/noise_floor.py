@@ -28,6 +28,7 @@ def _noise_floor(
     batch_size: int | None,
     sampling: Sampling,
 ) -> Estimate:
+    limit = nan_if_failed(reached, limit)
     normal_part, found = problem.normal_space(limit)
 
     def energy(loss: Callable[[Any], Array], state: Any) -> Array:

@@ -16,7 +16,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar, is_concrete
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.interface import checked
+from jaxdrop.problems.interface import checked, require_own_risk
 from jaxdrop.problems.linear.tree import Tree
 
 
@@ -88,6 +88,7 @@ def _tree_limit(tree: Tree, w0: Float[Array, " edges"]) -> TreeLimit:
     above, leaves, depth = tree.paths[:, :-1], tree.paths[:, -1], tree.paths.shape[1]
     conserved = jnp.zeros_like(w0).at[tree.inner_edges].set(_conserved(tree, w0))
     # An inner weight cannot pass through zero while its C is positive.
+    require_own_risk(tree, "coefficients")
     targets = tree.coefficients(w0.dtype)[1] * jnp.prod(jnp.sign(w0[above]), axis=1)
 
     def inner_squares(logs: Array) -> Array:
@@ -135,6 +136,7 @@ class TreeBounds(Result):
 
 
 def _tree_bounds(tree: Tree, w0: Float[Array, " edges"]) -> TreeBounds:
+    require_own_risk(tree, "coefficients")
     (leaves, depth), (gain, targets) = tree.paths.shape, tree.coefficients(w0.dtype)
     least = jnp.min(_conserved(tree, w0), initial=jnp.inf)
     excess = gain * jnp.sum((targets - jnp.prod(w0[tree.paths], axis=1)) ** 2)

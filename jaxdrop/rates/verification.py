@@ -1,5 +1,6 @@
 """Both rates for the limit that a run really reaches."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,27 +9,30 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
-from jaxdrop.dynamics.convergence import converge, converge_with_progress, prepare_pieces
+from jaxdrop.dynamics.convergence import to_limit, to_limit_in_pieces
 from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
-from jaxdrop.numerics.calls import call, compiling_together
+from jaxdrop.numerics.calls import compiling_together, raise_on_failure
 from jaxdrop.numerics.checks import as_scalar
+from jaxdrop.numerics.stages import Job, Request, complete, may_hold
 from jaxdrop.numerics.status import Result, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
 from jaxdrop.rates.eigenvalue import sharp_rate_kernel
 from jaxdrop.rates.published import window_fit_kernel
-from jaxdrop.rates.simulation import SimulatedRate, rate_at_limit
+from jaxdrop.rates.simulation.witness import SimulatedRate, rate_at_limit
 
 DEFAULT_TOLERANCE = 1e-3
+_GRADIENTS_PER_REPORT = 1000
 
 
 class Verification(Result):
-    """The rate at a run's limit, three ways.
+    """The rate at a run's limit, three ways. If any stage fails, both rates are NaN.
 
     Attributes:
         eigenvalue: the exact rate; `rate` has its details.
         simulated: the measured rate, with the absolute error `simulated_error`.
+        linearised: whether that was so slow that it had to be timed under the linearised flow.
         window_fit: the published estimate. It is NaN for a run that starts at its limit.
         difference: `|simulated - eigenvalue| / eigenvalue`.
         agrees: whether that is within the tolerance, plus both sampling errors if there are any.
@@ -39,6 +43,7 @@ class Verification(Result):
     eigenvalue: Float[Array, ""]
     simulated: Float[Array, ""]
     simulated_error: Float[Array, ""]
+    linearised: Bool[Array, ""]
     window_fit: Float[Array, ""]
     difference: Float[Array, ""]
     agrees: Bool[Array, ""]
@@ -47,7 +52,7 @@ class Verification(Result):
 
     @property
     def weights(self) -> Any:
-        """The limit."""
+        """The limit, or where the run stopped."""
         return self.run.weights
 
     @property
@@ -63,17 +68,54 @@ def compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: An
     difference = jnp.abs(simulated.value - rate.value) / rate.value
     errors = jax.tree.leaves((rate.sampling_error, simulated.sampling_error))
     allowed = jnp.asarray(tolerance, difference.dtype) + sum(errors) / rate.value
+    status = worst_status(run.status, rate.status, simulated.status)
     return Verification(
-        eigenvalue=rate.value,
-        simulated=simulated.value,
-        simulated_error=simulated.error,
+        *nan_if_failed(status, (rate.value, simulated.value, simulated.error)),
+        linearised=simulated.linearised,
         window_fit=window_fit_kernel(run).value,
         difference=difference,
         agrees=difference <= allowed,
         rate=rate,
         run=run,
-        status=worst_status(run.status, rate.status, simulated.status),
+        status=status,
     )
+
+
+def eigenvalue_at_limit(problem: AbstractProblem, run: Trajectory) -> Job:
+    """`sharp_rate` where `run` has converged. NaN spares the work where it has not."""
+    failure = may_hold(run.status)  # a run has no caveats
+    limit = (yield Request(nan_if_failed, (run.status, run.weights))) if failure else run.weights
+    return (yield Request(sharp_rate_kernel, (problem, limit, None)))
+
+
+def _both_rates(
+    key: PRNGKeyArray,
+    problem: AbstractProblem,
+    w0: Any,
+    settings: Settings,
+    tolerance: Any,
+    progress: Callable[[str], None] | None,
+) -> Job:
+    def limit(problem: AbstractProblem, start: Any) -> Job:
+        flow = problem, start, settings, DEFAULT_RECORDS, None
+        return (
+            to_limit_in_pieces(_GRADIENTS_PER_REPORT, progress, *flow)
+            if progress
+            else to_limit(*flow)
+        )
+
+    report = progress or (lambda text: None)
+    run = yield from limit(problem, w0)
+    report("rate by eigenvalue")
+    rate = yield from eigenvalue_at_limit(problem, run)
+    witness, its_run = problem.witness(key), run
+    if witness is not problem:
+        # Without a rate there is nothing to witness, and NaN ends the flow at once.
+        start = yield Request(nan_if_failed, (rate.status, run.weights))
+        its_run = yield from limit(witness, start)
+    report("rate by simulation")
+    simulated = yield from rate_at_limit(key, witness, its_run)
+    return (yield Request(compare, (run, rate, simulated, tolerance)))
 
 
 def verify(
@@ -101,30 +143,9 @@ def verify(
     """
     w0, settings = checked(problem, w0), Settings(max_steps=max_steps)
     tolerance = as_scalar("tolerance", tolerance)
-
-    # Stage by stage, so that each shares its compilation with the function of the same job.
-    def limit(problem: AbstractProblem, start: Any) -> Trajectory:
-        flow = problem, start, settings, DEFAULT_RECORDS, None
-        if progress:
-            return converge_with_progress(progress, *flow)
-        return call(converge, *flow, throw=False)
-
-    report = progress or (lambda text: None)
-    report("compiling")
+    job = functools.partial(_both_rates, key, problem, w0, settings, tolerance)
+    if progress:
+        progress("compiling")
     with compiling_together((key, problem, w0, tolerance)) as prepare:
-        flow = problem, w0, settings, DEFAULT_RECORDS, None
-        run = prepare_pieces(prepare, *flow) if progress else prepare(converge, *flow)
-        simulated = prepare(rate_at_limit, key, problem, run, problem.limit_reduction())
-        rate = prepare(sharp_rate_kernel, problem, run.weights, None)
-        prepare(compare, run, rate, simulated, tolerance)
-
-    run = limit(problem, w0)
-    report("rate by eigenvalue")
-    rate = call(sharp_rate_kernel, problem, run.weights, None, throw=False)
-    witness, its_run = problem.witness(key), run
-    if witness is not problem:
-        # Without a rate there is nothing to witness, and NaN ends the flow at once.
-        its_run = limit(witness, nan_if_failed(rate.status, run.weights))
-    report("rate by simulation")
-    simulated = call(rate_at_limit, key, witness, its_run, witness.limit_reduction(), throw=False)
-    return call(compare, run, rate, simulated, tolerance, throw=throw)
+        complete(job(progress and (lambda text: None)), prepare)
+    return raise_on_failure(complete(job(progress)), throw)

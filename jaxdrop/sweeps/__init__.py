@@ -1,4 +1,4 @@
-"""Rates of the shallow problem over a grid of settings, on all devices, saved as they come."""
+"""Rates of a linear network over a grid of settings, on all devices, saved as they come."""
 
 from jaxdrop.sweeps.folder import load_sweep
 from jaxdrop.sweeps.grid import DescentProtocol

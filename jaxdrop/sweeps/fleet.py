@@ -1,16 +1,15 @@
 """Many jobs on all devices, a bounded slice of work at a time.
 
-A job is a generator that yields `Request`s and is sent their results. Between slices a finished
-job gives up its lane, so a stiff one holds up no other. On several machines every process runs the
-same schedule, and computes the lanes of its own devices.
+Between slices a finished job gives up its lane, so a stiff one holds up no other. On several
+machines every process runs the same schedule, and computes the lanes of its own devices.
 """
 
 import collections
 import functools
 import itertools
 import json
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,21 +17,11 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdrop.numerics.calls import Split, precise
+from jaxdrop.numerics.stages import Job, Request
 
 _LANES = PartitionSpec("lanes")
 # Jobs under way for each lane. More give batches of more equal cost, and lose more to a kill.
 _JOBS_PER_LANE = 6
-
-
-class Request(NamedTuple):
-    """`kernel(*arguments)`. Requests with the same functions and a like `cost` share a batch."""
-
-    kernel: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    cost: float = 0.0
-
-
-Job = Generator[Request, Any, Any]
 
 
 # Bounded, because each compiled kernel takes memory maps, of which a process has few.
@@ -79,22 +68,26 @@ class Fleet:
 
     def complete(self, jobs: Iterable[Job]) -> Iterator[Any]:
         """What each job returns, as they finish. Jobs' arguments must agree in their shapes."""
-        jobs, waiting = iter(jobs), dict[Job, Request]()
+        jobs, waiting, kinds = iter(jobs), dict[Job, Request](), dict[Job, Any]()
+
+        def wait(job: Job, request: Request) -> None:
+            waiting[job], kinds[job] = request, (request.kernel, Split.of(request.arguments).rest)
+
         while True:
             for job in itertools.islice(jobs, _JOBS_PER_LANE * self.slots - len(waiting)):
-                waiting[job] = next(job)
+                wait(job, next(job))
             if not waiting:
                 return
             batches = collections.defaultdict(list)
-            for job, (kernel, arguments, _) in waiting.items():
-                batches[kernel, *(x for x in arguments if callable(x))].append(job)
+            for job in waiting:
+                batches[kinds[job]].append(job)
             batch = max(batches.values(), key=len)
             batch = sorted(batch, key=lambda job: waiting[job].cost)[: self.slots]
             for job, result in zip(batch, self._map([waiting[job] for job in batch]), strict=True):
                 try:
-                    waiting[job] = job.send(result)
+                    wait(job, job.send(result))
                 except StopIteration as end:
-                    del waiting[job]
+                    del waiting[job], kinds[job]
                     yield end.value
 
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxdrop.rates.runs import Run
+from jaxdrop.rates.runs import Model, Run, run_of, setting_names
 from jaxdrop.sweeps.grid import Grid
 
 FORMAT_VERSION = 1
@@ -20,12 +20,29 @@ RESULTS, RECORD = "results.csv", "sweep.json"
 FIGURES = {"width": "rate_against_width.png", "keep_prob": "rate_against_keep_prob.png"}
 Row = dict[str, Any]
 _PARSERS: dict[str, Any] = (
-    dict.fromkeys(("width", "seed", "descent_steps"), int)
-    | dict.fromkeys(("filter", "start", "status", "part"), str)
-    | dict.fromkeys(("keep_prob", "std", "explicit", "eigenvalue", "simulated"), float)
+    dict.fromkeys(("width", "seed", "depth", "descent_steps"), int)
+    | dict.fromkeys(("filter", "start", "inputs", "status", "part"), str)
+    | dict.fromkeys(
+        ("keep_prob", "std", "weight_decay", "explicit", "eigenvalue", "simulated"), float
+    )
     | dict.fromkeys(("simulated_error", "difference", "window_fit", "descent"), float)
-    | dict.fromkeys(("rescale", "agrees"), lambda text: str(text).lower() == "true")
+    | dict.fromkeys(("rescale", "bias", "agrees"), lambda text: str(text).lower() == "true")
 )
+# The settings that a folder may leave out.
+_MODEL = Model()
+_SHALLOW = {
+    "inputs": _MODEL.inputs,
+    "bias": _MODEL.bias,
+    "weight_decays": [_MODEL.weight_decay],
+    "depths": [_MODEL.depth],
+}
+
+
+def in_own_units(columns: np.ndarray) -> np.ndarray:
+    """Second moments from their factor, as a matrix in which every column counts alike."""
+    sizes = np.linalg.norm(columns, axis=0)
+    sizes = np.where(sizes == 0, 1, sizes)
+    return np.vstack([(columns / sizes).T @ (columns / sizes), np.log(sizes)])
 
 
 def _fingerprint(target: np.ndarray) -> dict[str, Any]:
@@ -64,7 +81,9 @@ def describe(grid: Grid, target: np.ndarray, data: str | None) -> dict[str, Any]
 
 
 def as_table(rows: list[Row], columns: list[str], record: dict[str, Any]) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=columns).sort_values(list(Run._fields), ignore_index=True)
+    table = pd.DataFrame(rows, columns=columns).sort_values(
+        setting_names(columns), ignore_index=True
+    )
     if "part" in table:
         table["part"] = table["part"].fillna("none").astype(str)
     table.attrs.update(record.items())
@@ -119,13 +138,13 @@ def _finished_rows(folder: Path, grid: Grid) -> list[Row]:
     if not (folder / RESULTS).exists():
         return []
     table = load_sweep(folder)
-    runs = [Run(*row) for row in table[list(Run._fields)].itertuples(index=False)]
-    if list(table) != grid.columns() or len(set(runs) & set(grid.runs())) != len(runs):
+    rows = [{str(name): value for name, value in row.items()} for row in table.to_dict("records")]
+    if list(table) != grid.columns() or len(set(map(run_of, rows)) & set(grid.runs())) != len(rows):
         raise ValueError(
             f"{folder / RESULTS} has rows or columns that this sweep did not write; "
             "move it away to start again"
         )
-    return [{str(name): value for name, value in row.items()} for row in table.to_dict("records")]
+    return rows
 
 
 def open_folder(folder: Path, grid: Grid, record: dict[str, Any]) -> tuple[list[Row], Any]:
@@ -137,10 +156,9 @@ def open_folder(folder: Path, grid: Grid, record: dict[str, Any]) -> tuple[list[
         _replace(folder / RECORD, json.dumps(record, indent=2))
         return [], record
     stored, settings = _read_record(folder), record["settings"]
+    theirs = _SHALLOW | stored["settings"]
     differences = [
-        f"its {name}: {stored['settings'].get(name)}"
-        for name in settings
-        if stored["settings"].get(name) != settings[name]
+        f"its {name}: {theirs.get(name)}" for name in settings if theirs.get(name) != settings[name]
     ]
     differences += [] if _same_target(stored["target"], record["target"]) else ["other data"]
     if differences:

@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from jaxdrop.numerics.checks import as_count, as_scalar
-from jaxdrop.rates.runs import DEFAULT_STD, MAX_WIDTH, FilterName, Run, Start
+from jaxdrop.rates.runs import (
+    DEFAULT_STD,
+    MAX_WIDTH,
+    FilterName,
+    Inputs,
+    Model,
+    Run,
+    Start,
+    default_start,
+)
 
 MAX_RUNS, _MAX_DESCENT_STEPS = 10**6, 10**8
 
@@ -75,6 +84,10 @@ def _keep_prob(value: Any) -> float:
     return float(f"{as_scalar('keep_prob', value, 0, 1, '(]'):.14g}")
 
 
+def _weight_decay(value: Any) -> float:
+    return float(f"{as_scalar('the weight decay', value, ends='[)'):.14g}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Grid:
     """The axes of a sweep and what it measures, as values that JSON can hold."""
@@ -89,6 +102,10 @@ class Grid:
     rates: list[str]
     tolerance: float
     descent: DescentProtocol | None
+    inputs: str
+    bias: bool
+    weight_decays: list[float]
+    depths: list[int]
 
     @classmethod
     def checked(cls, *, seeds: Any, stds: Any, descent: Any, **given: Any) -> "Grid":
@@ -97,12 +114,18 @@ class Grid:
             raise ValueError("a descent protocol needs 'descent' among the rates")
         if not _is_several(seeds):
             seeds = range(as_count("seeds", seeds, most=MAX_RUNS))
+        (inputs, *others) = _choices("inputs", given["inputs"], Inputs)
+        if others:
+            raise ValueError("a sweep has one kind of inputs; make one for each")
+        starts = (
+            default_start(inputs, stds is not None) if given["starts"] is None else given["starts"]
+        )
         grid = cls(
             widths=_axis("widths", given["widths"], _width),
             keep_probs=_axis("keep_probs", given["keep_probs"], _keep_prob),
             filters=_choices("filters", given["filters"], FilterName),
             rescale=bool(given["rescale"]),
-            starts=_choices("starts", given["starts"], Start),
+            starts=_choices("starts", starts, Start),
             stds=None
             if stds is None
             else _axis("stds", stds, lambda x: float(as_scalar("std", x, ends="[)"))),
@@ -110,9 +133,17 @@ class Grid:
             rates=rates,
             tolerance=float(as_scalar("tolerance", given["tolerance"])),
             descent=(descent or DescentProtocol()) if Measure.DESCENT in rates else None,
+            inputs=inputs,
+            bias=bool(given["bias"]),
+            weight_decays=_axis("weight_decays", given["weight_decays"], _weight_decay),
+            depths=_axis("depths", given["depths"], lambda depth: as_count("the depth", depth)),
         )
-        if (count := math.prod(map(len, grid._axes()))) > MAX_RUNS:
+        if (
+            count := math.prod(map(len, (*grid._axes(), grid.weight_decays, grid.depths)))
+        ) > MAX_RUNS:
             raise ValueError(f"the grid has {count:,} runs, and the limit is {MAX_RUNS:,}")
+        for model in grid.models():
+            model.check(grid.starts)
         return grid
 
     def _axes(self) -> tuple[list[Any], ...]:
@@ -125,9 +156,17 @@ class Grid:
             self.seeds,
         )
 
-    def runs(self) -> list[Run]:
-        """In the order of the table's rows."""
-        return [
+    def models(self) -> list[Model]:
+        pairs = itertools.product(self.depths, self.weight_decays)
+        return [Model(self.inputs, self.bias, decay, depth) for depth, decay in pairs]
+
+    @property
+    def shallow(self) -> bool:
+        return self.models() == [Model()]
+
+    def runs(self) -> list[tuple[Run, Model]]:
+        """Those of one shape are neighbours."""
+        runs = [
             Run(
                 width,
                 p,
@@ -139,12 +178,14 @@ class Grid:
             )
             for width, p, filter, start, std, seed in itertools.product(*self._axes())
         ]
+        return [(run, model) for model in self.models() for run in runs]
 
     def columns(self) -> list[str]:
         """The table's columns."""
         eigenvalue, simulated, descent = (measure in self.rates for measure in Measure)
         return [
             *Run._fields,
+            *Model._fields * (not self.shallow),
             "status",
             "explicit",
             *("eigenvalue", "part") * eigenvalue,

@@ -8,64 +8,61 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxdrop.dynamics.convergence import begin, next_piece
+from jaxdrop.dynamics.convergence import to_limit_in_pieces
 from jaxdrop.dynamics.descent import gradient_descent
 from jaxdrop.dynamics.settings import Settings
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
+from jaxdrop.numerics.stages import Job, Request
 from jaxdrop.numerics.status import Status
+from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.results import Part
-from jaxdrop.problems.shallow.problem import ShallowLinear
-from jaxdrop.rates.eigenvalue import sharp_rate_kernel
 from jaxdrop.rates.published import explicit_rate, window_fit, window_fit_kernel
-from jaxdrop.rates.runs import FILTERS, FilterName, Run
-from jaxdrop.rates.simulation import rate_at_limit
-from jaxdrop.rates.verification import compare
-from jaxdrop.sweeps.fleet import Job, Request
+from jaxdrop.rates.runs import FILTERS, FilterName, Model, Run
+from jaxdrop.rates.simulation.witness import rate_at_limit
+from jaxdrop.rates.verification import compare, eigenvalue_at_limit
 from jaxdrop.sweeps.grid import DescentProtocol, Grid, Measure
 
 _GRADIENTS_PER_SLICE = 10_000
 _DESCENT_SLICES, _RECORDS_PER_SLICE = 50, 1000
 
 
-def _rates(
-    flow: Any, key_data: Array, tolerance: Array, reduce: Any, *measures: str
-) -> dict[str, Any]:
-    run = flow.trajectory()
+def _summary(run: Trajectory, rate: Any, simulated: Any, tolerance: Array) -> dict[str, Any]:
     row: dict[str, Any] = {"statuses": [run.status], "window_fit": window_fit_kernel(run).value}
-    if Measure.EIGENVALUE in measures:
-        rate = sharp_rate_kernel(flow.problem, run.weights)
+    if rate is not None:
         row["statuses"].append(rate.status)
         row |= {"eigenvalue": rate.value, "part": rate.part}
-    if Measure.SIMULATED in measures:
-        simulated = rate_at_limit(jax.random.wrap_key_data(key_data), flow.problem, run, reduce)
+    if simulated is not None:
         row["statuses"].append(simulated.status)
         row |= {"simulated": simulated.value, "simulated_error": simulated.error}
-    if len(measures) == 2:
+    if rate is not None and simulated is not None:
         both = compare(run, rate, simulated, tolerance)
         row |= {"difference": both.difference, "agrees": both.agrees}
     return row
 
 
-def _flow(problem: ShallowLinear, w0: Any, key: Array, grid: Grid, measures: list[str]) -> Job:
-    flow, finished = (yield Request(begin, (problem, w0, Settings(), DEFAULT_RECORDS, None))), False
-    while not finished:
-        flow, finished = yield Request(next_piece, (flow, _GRADIENTS_PER_SLICE))
-    reduce = problem.limit_reduction()
-    arguments = flow, jax.random.key_data(key), np.asarray(grid.tolerance), reduce, *measures
-    # The simulation is as stiff as the flow was.
-    row = yield Request(_rates, arguments, float(flow.run.time * flow.run.curvature))
+def _flow(problem: AbstractProblem, w0: Any, key: Array, grid: Grid) -> Job:
+    flow = problem, w0, Settings(), DEFAULT_RECORDS, None
+    run = yield from to_limit_in_pieces(_GRADIENTS_PER_SLICE, lambda text: None, *flow)
+    rate = simulated = None
+    if Measure.EIGENVALUE in grid.rates:
+        rate = yield from eigenvalue_at_limit(problem, run)
+    if Measure.SIMULATED in grid.rates:
+        # The simulation costs about as much as the flow was long.
+        cost = float(np.nan_to_num(run.times[-1]))
+        simulated = yield from rate_at_limit(jax.random.key_data(key), problem, run, cost)
+    row = yield Request(_summary, (run, rate, simulated, np.asarray(grid.tolerance)))
     row = jax.tree.map(lambda value: value.item(), row)
     if "part" in row:
         row["part"] = Part(row["part"]).name.lower() if math.isfinite(row["eigenvalue"]) else None
     return row
 
 
-def _descend(problem: ShallowLinear, w: Any, step_size: Array, steps: int) -> Trajectory:
+def _descend(problem: AbstractProblem, w: Any, step_size: Array, steps: int) -> Trajectory:
     records = _RECORDS_PER_SLICE + 1
     return gradient_descent(problem, w, step_size=step_size, steps=steps, records=records)
 
 
-def _descent(problem: ShallowLinear, w: Any, protocol: DescentProtocol) -> Job:
+def _descent(problem: AbstractProblem, w: Any, protocol: DescentProtocol) -> Job:
     steps = min(max(protocol.max_steps // _DESCENT_SLICES, _RECORDS_PER_SLICE), protocol.max_steps)
     counts, norms = [], []
     for done in range(0, protocol.max_steps, steps):
@@ -96,15 +93,16 @@ def _descent(problem: ShallowLinear, w: Any, protocol: DescentProtocol) -> Job:
     }
 
 
-def measure(target: Any, run: Run, grid: Grid) -> Job:
+def measure(target: Any, moments: Any, run: Run, model: Model, grid: Grid) -> Job:
     """The row of this run, as a dictionary."""
-    # DropConnect's risk is Dropout's at the squared keep probability, so they share their kernels.
-    survival = run.keep_prob ** FILTERS[run.filter].masks_per_path
-    problem = run._replace(filter=FilterName.DROPOUT, keep_prob=survival).problem(target)
-    w0, key = run.draw(problem)
-    row: dict[str, Any] = run._asdict() | {"explicit": float(explicit_rate(problem))}
-    measures = [measure for measure in grid.rates if measure != Measure.DESCENT]
-    parts = [_flow(problem, w0, key, grid, measures)] if measures else []
+    row: dict[str, Any] = run._asdict() | model._asdict()
+    if model.shallow:
+        # DropConnect's risk is Dropout's at the squared keep probability, so they share kernels.
+        survival = run.keep_prob ** FILTERS[run.filter].masks_per_path
+        run = run._replace(filter=FilterName.DROPOUT, keep_prob=survival)
+    problem, w0, key = run.posed(target, moments, model)
+    row["explicit"] = float(explicit_rate(problem)) if model.shallow else math.nan
+    parts = [_flow(problem, w0, key, grid)] if grid.rates != [Measure.DESCENT] else []
     parts += [_descent(problem, w0, grid.descent)] if grid.descent else []
     statuses: list[int] = []
     for part in parts:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.optimize
 
-from jaxdrop.rates.runs import FILTERS, Run
+from jaxdrop.rates.runs import FILTERS, setting_names
 
 
 class LawFit(NamedTuple):
@@ -20,7 +20,9 @@ class LawFit(NamedTuple):
 
 def _fit(table: pd.DataFrame, along: str, rate: str, law: Callable[..., Any], extra: int) -> LawFit:
     """`law(width, survival, exponent, scale, ...)` is for masks of zeros and ones."""
-    if mixed := [n for n in Run._fields if n not in (along, "seed") and table[n].nunique() > 1]:
+    if mixed := [
+        n for n in setting_names(table) if n not in (along, "seed") and table[n].nunique() > 1
+    ]:
         raise ValueError(f"the table has several values of {mixed}; select the rows of one")
     if rate not in table:
         raise ValueError(f"the table has no column {rate!r}")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from jaxdrop.numerics.checks import as_count
 from jaxdrop.numerics.status import Status
-from jaxdrop.rates.runs import FilterName, Run, Start
+from jaxdrop.rates.runs import FilterName, Inputs, Task, run_of
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
 from jaxdrop.sweeps import folder
 from jaxdrop.sweeps.fleet import Fleet, from_first_process
@@ -27,7 +27,7 @@ _SAVING_SHARE = 0.05
 
 
 def run_grid(
-    target: Any,
+    given: Any,
     grid: Grid,
     *,
     out: Path | None,
@@ -35,19 +35,26 @@ def run_grid(
     progress: Callable[[str], None] | None,
     data: str | None = None,
 ) -> pd.DataFrame:
+    """`given` is a `Task`, or the target of the shallow problem."""
     runs = grid.runs()
-    target = runs[0].problem(target).target
-    if Measure.SIMULATED in grid.rates and target.dtype != np.float64:
+    whitening, moments = given if isinstance(given, Task) else (None, None)
+    target = whitening and whitening.target if isinstance(given, Task) else given
+    if moments is None:
+        identity = np.asarray(target := runs[0][0].problem(target).target)
+    else:
+        identity = folder.in_own_units(np.asarray(moments.compressed))
+        runs[-1][0].sizes(moments, grid.depths[-1])  # the largest, refused before any is run
+    if Measure.SIMULATED in grid.rates and identity.dtype != np.float64:
         raise ValueError(f"the simulated rate needs float64: {Status.NEEDS_FLOAT64.message}")
     if lanes is None:
-        share = -(-len(runs) // (len(grid.widths) * jax.device_count()))
+        share = -(-len(runs) // (len(grid.widths) * len(grid.models()) * jax.device_count()))
         lanes = 1 if jax.default_backend() == "cpu" else min(share, _ACCELERATOR_LANES)
     fleet = Fleet(as_count("lanes", lanes))
     rows: list[folder.Row] = []
-    record = folder.describe(grid, np.asarray(target), data)
+    record = folder.describe(grid, identity, data)
     if out is not None:
         rows, record = from_first_process(lambda: folder.open_folder(out, grid, record))
-    done = {Run(*(row[name] for name in Run._fields)) for row in rows}
+    done = set(map(run_of, rows))
     saved, due, report = len(rows), 0.0, progress or (lambda text: None)
 
     def save() -> None:
@@ -59,9 +66,11 @@ def run_grid(
 
     try:
         left = (run for run in runs if run not in done)
-        for width, same_shape in itertools.groupby(left, lambda run: run.width):
+        for (width, _), same_shape in itertools.groupby(
+            left, lambda run: (run[0].width, run[1].depth)
+        ):
             report(f"{len(rows):,} of {len(runs):,} runs; compiling for width {width}")
-            for row in fleet.complete(measure(target, run, grid) for run in same_shape):
+            for row in fleet.complete(measure(target, moments, *run, grid) for run in same_shape):
                 rows.append(row)
                 if time.monotonic() >= due:
                     save()
@@ -80,8 +89,12 @@ def sweep(
     seeds: Any = 8,
     filters: Any = FilterName.DROPOUT,
     rescale: bool = True,
-    starts: Any = Start.GAUSSIAN,
+    starts: Any = None,
     stds: Any = None,
+    inputs: str = Inputs.WHITENED,
+    bias: bool = False,
+    weight_decays: Any = 0.0,
+    depths: Any = 2,
     rates: Any = (Measure.EIGENVALUE, Measure.SIMULATED),
     tolerance: float = DEFAULT_TOLERANCE,
     descent: DescentProtocol | None = None,
@@ -89,17 +102,20 @@ def sweep(
     lanes: int | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> pd.DataFrame:
-    """Train the shallow problem at every combination of settings. Each run is a row of the table.
+    """Train a linear network at every combination of settings. Each run is a row of the table.
 
     Each axis takes one value or several. A failed run is a row with its status. It uses all of
     JAX's devices, and after `jax.distributed.initialize` every process must make the same call.
 
     Args:
-        target: usually `whiten(x, y).target`.
+        target: `whiten(x, y).target`; or the samples `(x, y)`, which any other network needs.
         seeds: how many, counting from 0, or the seeds themselves.
         filters: "dropout" or "dropconnect".
-        starts: "gaussian", or "near" a random balanced minimizer.
-        stds: the start's spread: by default 0.1, or 0.001 if near.
+        starts: "gaussian", "near" a random balanced minimizer, or "uniform" as in PyTorch. The
+            default is the first for whitened inputs or with `stds`, and else the last.
+        stds: the start's spread: by default 0.1, or 0.001 if near. If uniform, its range's factor.
+        inputs: "whitened", "standardised" or "raw".
+        bias, weight_decays, depths: of a `DeepLinear`. Its depth is its number of matrices.
         rates: among "eigenvalue", "simulated" and "descent".
         tolerance: the relative difference up to which the first two agree.
         descent: other settings for the third.
@@ -122,7 +138,17 @@ def sweep(
         rates=rates,
         tolerance=tolerance,
         descent=descent,
+        inputs=inputs,
+        bias=bias,
+        weight_decays=weight_decays,
+        depths=depths,
     )
+    if isinstance(target, tuple) and len(target) == 2 and np.ndim(target[0]) == 2:
+        target = Task.of(*target, grid.models(), center=False)
+    elif not grid.shallow:
+        raise ValueError(
+            "other inputs, biases, weight decay and other depths need the samples (x, y)"
+        )
     return run_grid(
         target, grid, out=None if out is None else Path(out), lanes=lanes, progress=progress
     )

@@ -2,27 +2,57 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxdrop.filters.interface import AbstractFilter, as_filter
+from jaxdrop.filters.interface import AbstractFilter, Moments, as_filter
 from jaxdrop.filters.sites import Architecture, Layout, chain
 from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, as_scalar
+from jaxdrop.numerics.derivatives import constant
+from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.curvature.analysis import by_size
+from jaxdrop.problems.curvature.dense import DENSE_BY_DEFAULT
+from jaxdrop.problems.curvature.interface import AbstractCurvature
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.linear import layers
+from jaxdrop.problems.linear.axes import Axes, can_rotate, principal_axes
+from jaxdrop.problems.linear.eliminated import Eliminated
 from jaxdrop.problems.network import Network
+from jaxdrop.problems.results import Spectrum
+
+# The most weights that are factored: those after the first matrix, or all if it has to stay.
+_MOST_FACTORED = 4096
+# The most numbers that couple those to the first matrix: 1 GB in float64.
+_MOST_COUPLED = 2**27
+# Samples are compressed this many numbers at a time, so that no copy of them all is made.
+_ENTRIES_AT_ONCE = 2**22
 
 
 def _compress(x: Float[Array, "n h"], y: Float[Array, "n e"]) -> Float[Array, "rows columns"]:
     """At most as many rows as columns, with the same second moments as `[x, 1, y]`."""
-    dtype = trees.dtype_of((x, y))
-    columns = jnp.concatenate([x, jnp.ones_like(x[:, :1]), y], axis=1, dtype=dtype) / len(x) ** 0.5
-    return jnp.linalg.qr(columns, mode="r") if len(x) > columns.shape[1] else columns
+    dtype, count, width = trees.dtype_of((x, y)), len(x), x.shape[1] + 1 + y.shape[1]
+
+    def columns(x: Array, y: Array) -> Array:
+        return jnp.concatenate([x, jnp.ones_like(x[:, :1]), y], axis=1, dtype=dtype) / count**0.5
+
+    if count <= width:
+        return columns(x, y)
+    size = min(max(_ENTRIES_AT_ONCE // width, 4 * width), count)
+    whole, first = divmod(count - size, size)
+
+    def extended(triangle: Array, start: Array) -> tuple[Array, None]:
+        more = columns(*(jax.lax.dynamic_slice_in_dim(part, start, size) for part in (x, y)))
+        return jnp.linalg.qr(jnp.concatenate([triangle, more]), mode="r"), None
+
+    triangle = jnp.linalg.qr(columns(x[: first + size], y[: first + size]), mode="r")
+    starts = first + size * jnp.arange(1, whole + 1)
+    return jax.lax.scan(extended, triangle, starts)[0] if whole else triangle
 
 
 def _architecture(w: tuple[Any, ...]) -> Architecture:
@@ -49,7 +79,8 @@ class DeepLinear(AbstractProblem):
 
     Attributes:
         x, y: samples in rows. They need not be whitened.
-        filter: any but `Cutout` and `Custom`. `Dropout` masks the hidden units.
+        filter: any but `Cutout` and `Custom`. `Dropout` masks the hidden units, and with 0
+            among its `sites` the inputs.
 
     >>> x = jax.random.normal(key, (50, 3))
     >>> deep = jd.DeepLinear(x, x[:, :2], filter=jd.DropConnect(keep_prob=0.7))
@@ -63,26 +94,66 @@ class DeepLinear(AbstractProblem):
     filter: AbstractFilter
     weight_decay: Array | np.ndarray
     compressed: Float[Array, "rows columns"]
+    triangular: bool = eqx.field(static=True)
+    axes: Axes | None
 
     def __init__(self, x: Any, y: Any, filter: Any, *, weight_decay: ArrayLike = 0.0) -> None:
         self.x, self.y = layers.as_regression(as_floats("x", x, ndim=2), y)
         self.filter = as_filter(filter)
         self.weight_decay = as_scalar("weight_decay", weight_decay, ends="[)")
         self.compressed = call(_compress, self.x, self.y)
+        self.triangular, self.axes = len(self.compressed) < len(self.x), None
+
+    def without_samples(self) -> "DeepLinear":
+        """The same risk, from the second moments alone. It has no batches to draw."""
+        return eqx.tree_at(lambda p: (p.x, p.y), self, (self.x[:0], self.y[:0]))
 
     def check(self, w: Any) -> tuple[Any, ...]:
         checked = layers.as_layers(w, self.x.shape[1], self.y.shape[1])
         return models.as_parameters(checked, like=self.compressed)
 
+    def _masks(self, w: Any) -> list[list[Moments]]:
+        return layers.moments_by_layer(self.filter, Layout(tuple(w), None, _architecture(w)))
+
     def risk(self, w: Any) -> Float[Array, ""]:
         w, inputs = tuple(w), self.x.shape[1]
-        masks = layers.moments_by_layer(self.filter, Layout(w, None, _architecture(w)))
         columns = self.compressed.astype(trees.dtype_of(w))
         # In a triangular factor, the rows below the inputs' hold only what no weights can fit.
-        rows = inputs + 1 if len(columns) < len(self.x) else len(columns)
+        rows = inputs + 1 if self.triangular else len(columns)
         x, ones, y = columns[:rows, :inputs], columns[:rows, inputs], columns[:rows, inputs + 1 :]
-        error = layers.squared_error(w, masks, x, ones, y) + jnp.sum(columns[rows:] ** 2)
+        error = layers.squared_error(w, self._masks(w), x, ones, y) + jnp.sum(columns[rows:] ** 2)
         return error + _decay(self.weight_decay, w)
+
+    def prepared(self, w: Any) -> "DeepLinear":
+        """With the axes of its inputs, if its first matrix can be eliminated."""
+        first, masks = layers.parts(w[0])[0], constant(self)._masks(w)[0]
+        rest = sum(leaf.size for leaf in jax.tree.leaves(w)) - first.size
+        columns = len(first) + self.y.shape[1] + 1
+        fits = rest <= _MOST_FACTORED and rest * len(first) * columns <= _MOST_COUPLED
+        if self.axes is not None or not fits or not can_rotate(masks, len(w)):
+            return self
+        x, targets = jnp.split(
+            constant(self.compressed).astype(first.dtype), [self.x.shape[1]], axis=1
+        )
+        axes = principal_axes(x, jnp.roll(targets, -1, axis=1), layers.Noise.of(masks, first))
+        return eqx.tree_at(
+            lambda p: p.axes, self.without_samples(), axes, is_leaf=lambda x: x is None
+        )
+
+    def curvature(self, w: Any) -> AbstractCurvature:
+        coordinates, state = plain_coordinates(self, w)
+        (gradient, point, _), axes = coordinates.flattened(state), coordinates.problem.axes
+        if axes is None:
+            return by_size(gradient, point, matrix_free=len(point) > _MOST_FACTORED)
+        later = zip(self._masks(w)[1:], w[1:], strict=True)
+        noises = [layers.Noise.of(masks, layers.parts(layer)[0]) for masks, layer in later]
+        decay = jnp.asarray(self.weight_decay, point.dtype)
+        return Eliminated.at(gradient, tuple(w), noises, axes, decay)
+
+    def spectrum(self, w: Any) -> Spectrum:
+        """All of it where the Hessian is small enough to form."""
+        small = sum(leaf.size for leaf in jax.tree.leaves(w)) <= DENSE_BY_DEFAULT
+        return self.analyse(w, curvature=by_size if small else None).spectrum
 
     def network(self, w: Any) -> Network:
         return Network(

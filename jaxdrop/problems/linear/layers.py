@@ -77,6 +77,42 @@ def moments_by_layer(filter: AbstractFilter, layout: Layout) -> list[list[Moment
     return [[moments for moments in found if moments.group[0].leaf == name] for name in names]
 
 
+class Noise(NamedTuple):
+    """A layer's masks together: their mean, and their spread on its input units and entries."""
+
+    mean: Array
+    units: Array
+    entries: Array
+
+    @classmethod
+    def of(cls, masks: list[Moments], like: Array) -> "Noise":
+        mean, units, entries = jnp.ones((), like.dtype), *jnp.zeros(2, like.dtype)
+        for (site,), own_mean, spread in masks:
+            mean = mean * own_mean
+            if site.axis is None:
+                entries = entries + spread * (1 + entries)
+            else:
+                if max(units.ndim, spread.ndim) == 2:
+                    units, spread = (_as_covariance(x, like.shape[1]) for x in (units, spread))
+                units = units + spread * (1 + units)
+        return cls(mean, units, entries)
+
+    def pulled_back(
+        self,
+        matrix: Float[Array, "out inputs"],
+        m: Float[Array, "out out"],
+        n: Float[Array, "out t"],
+    ) -> tuple[Float[Array, "inputs inputs"], Float[Array, "inputs t"]]:
+        """The mean of `z'Mz - 2 z'Nt` after the masked `matrix`, as such a form before it."""
+        matrix = matrix * jnp.reshape(self.mean, (1, -1))
+        before = matrix.T @ m @ matrix + jnp.diag(self.entries * (jnp.diagonal(m) @ matrix**2))
+        return before * (1 + _as_covariance(self.units, len(before))), matrix.T @ n
+
+
+def _as_covariance(spread: Array, units: int) -> Float[Array, "units units"]:
+    return spread if spread.ndim == 2 else jnp.diag(jnp.broadcast_to(spread, units))
+
+
 class Signal(NamedTuple):
     """Activations whose second moment is `mean' mean + covariance + Diag(variance)`.
 

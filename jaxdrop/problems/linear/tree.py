@@ -1,5 +1,6 @@
 """A linear network whose graph is a tree: one input at the root, one output at each leaf."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,12 @@ from jaxdrop.filters.bernoulli import AbstractBernoulli, DropBlock, as_plain_ber
 from jaxdrop.numerics import models
 from jaxdrop.numerics.checks import as_count, as_floats, is_concrete
 from jaxdrop.numerics.status import Status
-from jaxdrop.problems.coordinates import plain_coordinates
-from jaxdrop.problems.general.spectrum import Analysis, report, stationary
-from jaxdrop.problems.general.stationary import Found
+from jaxdrop.problems.curvature.analysis import Analysis
+from jaxdrop.problems.curvature.dense import unscaled_eigenpairs
+from jaxdrop.problems.curvature.interface import Found
+from jaxdrop.problems.curvature.matrix_free import MatrixFree
+from jaxdrop.problems.curvature.scaling import filled
+from jaxdrop.problems.curvature.stationary import Stationary
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.linear.layers import as_regression
 from jaxdrop.problems.network import Network
@@ -129,35 +133,50 @@ class Tree(AbstractProblem):
         filter = DropBlock(keep_prob=keep_prob, rescale=self.filter.rescale, sites={"": 0})
         return Network(jax.tree_util.Partial(_loss, self.paths), (self.x, self.y), filter=filter)
 
-    def analyse(self, w: Any, symmetries: Any = None, **options: Any) -> Analysis:
-        """At a minimizer the Hessian is `2 nu J'J`, with `J = dP/dW`; `2 nu J J'` is smaller."""
-        leaves = len(self.paths)
-        asked_for_general = "matrix_free" in options
-        if leaves > _DENSE_LEAVES or asked_for_general:
-            return super().analyse(w, symmetries, **options)
-        at, expand = stationary(*plain_coordinates(self, w))
-        slopes = jax.vmap(jax.grad(jnp.prod))(at.point[self.paths])
-        slopes *= jnp.sqrt(2 * self.coefficients(w.dtype)[0])
+    def analyse(
+        self, w: Any, symmetries: Any = None, *, count: int | None = None, curvature: Any = None
+    ) -> Analysis:
+        def by_leaves(gradient: Any, point: Array) -> _ByLeaves:
+            return _ByLeaves(gradient, point, jnp.ones_like(point), self)
+
+        own = by_leaves if len(self.paths) <= _DENSE_LEAVES else None
+        return super().analyse(w, symmetries, count=count, curvature=curvature or own)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByLeaves(MatrixFree):
+    """At a minimizer the Hessian is `2 nu J'J`, with `J = dP/dW`; `2 nu J J'` is smaller."""
+
+    tree: Tree
+
+    def eigenvalues(self, at: Stationary, count: int | None, known: Float[Array, "k n"]) -> Found:
+        paths, level = self.tree.paths, at.zero_level
+        slopes = jax.vmap(jax.grad(jnp.prod))(at.point[paths])
+        slopes *= jnp.sqrt(2 * self.tree.coefficients(level.dtype)[0])
         gram = sum(
             jnp.where(edges[:, None] == edges[None], jnp.outer(slope, slope), 0)
-            for edges, slope in zip(jnp.asarray(self.paths.T), slopes.T, strict=True)
+            for edges, slope in zip(jnp.asarray(paths.T), slopes.T, strict=True)
         )
-        values, vectors = jnp.linalg.eigh(gram)
-
-        def pulled_back(outputs: Array) -> Array:
-            return jnp.zeros_like(w).at[self.paths].add(slopes * outputs[:, None])
-
-        def normal_part(vector: Array) -> Array:
-            outputs = jnp.sum(slopes * vector[self.paths], axis=1)
-            return pulled_back(vectors @ (outputs @ vectors / values))
-
-        found = Found(
-            values,
-            jnp.linalg.norm(gram @ vectors - vectors * values[None], axis=0),
-            pulled_back(vectors[:, 0]) / jnp.sqrt(values[0]),
-            jnp.int32(len(w) - leaves),
-            jnp.zeros_like(at.slope),
-            normal_part,
-            jnp.int32(Status.OK),
+        lengths = jnp.linalg.norm(slopes, axis=1)
+        scales = jnp.where(at.graded, filled(lengths, lengths == 0), jnp.max(at.scales))
+        scaled, vectors = jnp.linalg.eigh(gram / jnp.outer(scales, scales))
+        values, vectors = jax.lax.cond(
+            at.graded,
+            lambda: tuple(x[..., ::-1] for x in unscaled_eigenpairs(scaled, vectors, scales)),
+            lambda: (scaled * scales**2, vectors),
         )
-        return report(at, found, expand)
+        sizes = jnp.linalg.norm(vectors * scales[:, None], axis=0)
+        defects = (gram @ vectors - vectors * values[None]) / scales[:, None]
+        direction = jnp.zeros_like(at.point).at[paths].add(slopes * vectors[:, :1])
+        zeros = jnp.int32(len(at.point) - len(paths))
+        return Found(
+            values=values[:count],
+            residuals=(jnp.linalg.norm(defects, axis=0) * sizes)[:count],
+            rounding=level * sizes[:count] ** 2,
+            direction=direction / jnp.sqrt(values[0]),
+            least=scaled[0],
+            zeros=zeros,
+            zeros_error=jnp.zeros_like(level),
+            trusted_zeros=zeros,
+            status=jnp.int32(Status.OK),
+        )

@@ -15,7 +15,7 @@ from jaxdrop.filters.bernoulli import AbstractBernoulli, as_plain_bernoulli, pro
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.checks import as_count, as_floats, finite, is_concrete
 from jaxdrop.numerics.status import worst_status
-from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.interface import AbstractProblem, require_own_risk
 from jaxdrop.problems.network import Network
 from jaxdrop.problems.results import Mode, Part, Spectrum
 from jaxdrop.problems.shallow import reduction, spectrum
@@ -70,6 +70,7 @@ class ShallowLinear(AbstractProblem):
         `I(sqrt(g) W)` is `g^2` times the risk I of the target `Y / g`, so the theory is written
         once, for I.
         """
+        require_own_risk(self, "shrinkage")
         penalty, gain = self.coefficients(dtype)
         return shrink(self.target.astype(dtype) / gain, penalty, self.width), gain**2
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
@@ -35,6 +36,39 @@ class Whitening(Result):
     rank: Int32[Array, ""]
 
 
+def _polar(
+    factor: Float[Array, "k h"], kept: Bool[Array, " k"], sizes: Array
+) -> Float[Array, "k h"]:
+    """The orthogonal factor of a matrix whose columns have these `sizes`, on its `kept` rows."""
+
+    def plain() -> tuple[Array, Array]:
+        left, _, right = linalg.svd(factor)
+        return left, right
+
+    def graded() -> tuple[Array, Array]:
+        right = linalg.graded_svd(jnp.pad(factor, ((0, len(sizes) - len(kept)), (0, 0))))[1]
+        left, triangle = jnp.linalg.qr(factor @ right[:, : len(kept)])
+        return left * jnp.sign(jnp.diagonal(triangle))[None], right[:, : len(kept)]
+
+    wide = trees.epsilon(sizes) * jnp.max(sizes) > 1e-6 * jnp.min(sizes)
+    left, right = jax.lax.cond(wide, graded, plain)
+    return jnp.where(kept[:, None] & kept[None], left, 0) @ right.T
+
+
+def _drops_data(
+    x: Float[Array, "n h"], right: Float[Array, "h k"], singular: Array, kept: Array, center: bool
+) -> Bool[Array, ""]:
+    """Whether a direction that is not `kept` holds more than the rounding of entries up to 1.
+
+    The factorisation's own rounding is several times that, so the samples are asked again.
+    """
+    along = x @ jnp.where(kept[None], 0, right)
+    along -= jnp.mean(along, axis=0, keepdims=True) if center else 0
+    basis = x @ linalg.divide_or_zero(right, singular[None], kept[None])
+    along -= basis @ (basis.T @ along)
+    return jnp.linalg.eigvalsh(along.T @ along)[-1] > len(x) * trees.epsilon(x) ** 2
+
+
 def _whiten(x: Float[Array, "n h"], y: Float[Array, "n e"], center: bool) -> Whitening:
     dtype, (samples, inputs) = trees.dtype_of((x, y)), x.shape
     data = jnp.concatenate([x.astype(dtype), y.astype(dtype)], axis=1)
@@ -52,13 +86,16 @@ def _whiten(x: Float[Array, "n h"], y: Float[Array, "n e"], center: bool) -> Whi
 
     # The polar factor turns this whitening into the symmetric one, (X X')^(-1/2).
     factor = jnp.where(kept, singular, 0)[:, None] * right.T * sizes[None, :inputs]
-    turn_left, _, turn_right = linalg.svd(factor)
-    polar = jnp.where(kept[:, None] & kept[None], turn_left, 0) @ turn_right.T
+    polar = _polar(factor, kept, sizes[:inputs])
     target = (triangle[:, inputs:] * sizes[None, inputs:]).T @ left @ polar
     inverse = linalg.divide_or_zero(1.0, singular, kept)[:, None] * right.T / sizes[None, :inputs]
 
     scale = jnp.linalg.norm(target)
-    coarse = dtype != jnp.float64 and jnp.any(kept & (singular < 32 * noise))
+    coarse = dtype != jnp.float64 and jnp.any(kept & (singular < 32 * noise)) | jax.lax.cond(
+        kept.all(),
+        lambda: jnp.array(False),
+        lambda: _drops_data((data - mean[None])[:, :inputs], right, singular, kept, center),
+    )
     status = first_status(
         (~jnp.isfinite(scale + singular[0]), Status.INVALID_INPUT),
         (scale <= linalg.tie_tolerance(y) * jnp.linalg.norm(y).astype(dtype), Status.ZERO_TARGET),

@@ -1,1 +1,0 @@
-"""The normal spectrum of any smooth risk, from its gradient alone."""

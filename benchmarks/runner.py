@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from benchmarks import clustering, commands, diagnostics, networks, shallow, sweep
+from benchmarks import clustering, commands, diagnostics, networks, raw, shallow, sweep
 from benchmarks.cases import Case
 
-_SUBJECTS = shallow, commands, networks, sweep, diagnostics, clustering
+_SUBJECTS = shallow, commands, raw, networks, sweep, diagnostics, clustering
 CASES = {name: case for subject in _SUBJECTS for name, case in subject.CASES.items()}
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3
-# A side that takes this long runs once, compilation included.
+# In a slow case, a side that takes this long runs once, compilation included.
 _LONG_SECONDS = 30
 
 
@@ -71,7 +71,7 @@ def _measure(name: str, given: Any) -> Measurement:
         sides, gap = [*sides, (job.baseline, first)], job.gap(ours, theirs)
     # The two take turns and each keeps its best round, as a machine's speed comes and goes.
     rounds = [
-        [once if once > _LONG_SECONDS else _round(side) for side, once in sides]
+        [once if case.slow and once > _LONG_SECONDS else _round(side) for side, once in sides]
         for _ in range(_ROUNDS)
     ]
     warm, baseline = np.append(np.min(rounds, axis=0), np.nan)[:2] / (1, job.baseline_share)
@@ -124,7 +124,7 @@ def main() -> int:
             continue
         result = _in_new_process(_measure, name, prepared(case.prepare, path))
         verdicts.append(_verdict(case, result))
-        against = f"{1e3 * result.baseline:,.1f} ms | {result.baseline / result.ours:,.1f}x"
+        against = f"{1e3 * result.baseline:,.1f} ms | {result.baseline / result.ours:,.2f}x"
         print(
             f"| {name} | {1e3 * result.ours:,.1f} ms "
             f"| {'- | -' if np.isnan(result.baseline) else against} | {case.least_ratio or '-'} "

@@ -193,11 +193,10 @@ class ExplicitConvergence(AbstractConvergence):
         enough = (gradient_tolerance(slope) * minimizer_tolerance(slope)) ** 0.5
         stiff = jnp.isin(status, jnp.array(slow, jnp.int32)) | (ok & (graded | (slope > enough)))
         run = self.implicit.resume(self.run._replace(stiff=stiff))
-        shared: dict[str, Any] = {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(AbstractConvergence)
-        }
-        later = ImplicitConvergence(**shared | {"run": run}, integrator=self.implicit, ended=status)
+        names = [field.name for field in dataclasses.fields(AbstractConvergence)]
+        shared: dict[str, Any] = {name: getattr(self, name) for name in names}
+        shared["run"] = run
+        later = ImplicitConvergence(**shared, integrator=self.implicit, ended=status)
         return later._trajectory(status), later
 
 

@@ -10,6 +10,7 @@ Every size is taken twice, plainly and in the weights' own scales, and must pass
 from collections.abc import Callable
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
@@ -110,6 +111,9 @@ class Memory(NamedTuple):
 class ImplicitIntegrator(AbstractIntegrator):
     """It takes over a run once that is `stiff`. Its steps are taken by `renewed`."""
 
+    # Whether the risk is known to have no kink.
+    smooth: bool = eqx.field(default=False, static=True, kw_only=True)
+
     def resume(self, run: Run) -> Run:
         point, no, zero = ravel_pytree(run.state)[0], jnp.array(False), jnp.zeros_like(run.time)
         history, none = jnp.zeros((bdf.ROWS, len(point)), point.dtype), jnp.int32(0)
@@ -122,7 +126,9 @@ class ImplicitIntegrator(AbstractIntegrator):
     def status(self, run: Run) -> Int32[Array, ""]:
         """Rejections without end are no sign of a kink where rounding can explain them."""
         status, memory = super().status(run), run.solver_state
-        lost = (memory.rounding > _MOST_ROUNDING) | ((status == int(Status.KINK)) & memory.noisy)
+        lost = (memory.rounding > _MOST_ROUNDING) | (
+            (status == int(Status.KINK)) & (memory.noisy | self.smooth)
+        )
         return jnp.where(lost, int(at_precision(run.time.dtype, Status.ROUNDING)), status)
 
     def renewed(self, run: Run, end: Float[Array, ""]) -> tuple["_Factored", Run]:

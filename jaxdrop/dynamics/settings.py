@@ -64,7 +64,9 @@ class Settings(eqx.Module):
             explicit = Integrator(coordinates, *choices)
             return explicit, None, explicit.start(state)
         explicit = Integrator(coordinates, *choices, break_even_stages(curvature))
-        implicit = ImplicitIntegrator(coordinates, explicit.rtol, explicit.max_steps)
+        implicit = ImplicitIntegrator(
+            coordinates, explicit.rtol, explicit.max_steps, smooth=curvature.structured
+        )
         run = explicit.start(state)
         if not is_cheap(curvature):
             return explicit, implicit, run

@@ -1,8 +1,8 @@
 """Implicit steps, for a flow so stiff that solving with the Hessian costs less than stability.
 
 A step is a backward differentiation formula, solved by a few linearly implicit corrections, and one
-factorisation serves several steps. One-step methods, such as Rosenbrock's and diffrax's implicit
-ones, have inner stages that leave a bent valley, and need a factorisation for each short step.
+factorisation serves several steps. A Rosenbrock method has inner stages that leave a bent valley,
+and needs a factorisation for each short step.
 
 Every size is taken twice, plainly and in the weights' own scales, and must pass in both.
 """

@@ -10,6 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 KEEP_PROB = 0.7
+_LONG_SECONDS = 30
 Claim = tuple[str, bool]
 
 
@@ -49,3 +50,7 @@ class Case:
     max_gigabytes: float = np.inf
     slow: bool = False  # takes minutes
     source: str = "fashion_mnist"
+
+    def runs_once(self, seconds: float) -> bool:
+        """Whether a side that took this long, compilation included, is not timed again."""
+        return self.slow and seconds > _LONG_SECONDS

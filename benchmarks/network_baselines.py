@@ -49,20 +49,22 @@ def drop_rows(w: Layers, batch: tuple[Array, Array], keep_prob: float) -> Callab
     )
 
 
-@functools.partial(jax.jit, static_argnames=("way", "vectorised", "keep_prob", "samples"))
+@functools.partial(jax.jit, static_argnames=("way", "chunk", "keep_prob", "samples"))
 def losses(
     key: Array,
     w: Layers,
     batch: tuple[Array, Array],
     *,
     way: Callable,
-    vectorised: bool,
+    chunk: int | None,
     keep_prob: float,
     samples: int,
 ) -> Array:
     with jax.default_matmul_precision("highest"):
         sample, keys = way(w, batch, keep_prob), jax.random.split(key, samples)
-        return jax.vmap(sample)(keys) if vectorised else jax.lax.map(sample, keys)
+        if chunk is None:
+            return jax.vmap(sample)(keys)
+        return jax.lax.map(sample, keys, batch_size=chunk if chunk > 1 else None)
 
 
 @functools.partial(jax.jit, static_argnames=("keep_prob", "batch_size", "steps"))

@@ -30,17 +30,20 @@ def _filter(name: str, keep_prob: float) -> Any:
     return jd.DropConnect(keep_prob=keep_prob)
 
 
+def random_layers(generator: np.random.Generator, hidden: int, dtype: str) -> dict[str, np.ndarray]:
+    return {
+        "first": (generator.normal(size=(784, hidden)) / 28).astype(dtype),
+        "first_bias": np.zeros(hidden, dtype),
+        "last": (generator.normal(size=(hidden, 10)) / hidden**0.5).astype(dtype),
+        "last_bias": np.zeros(10, dtype),
+    }
+
+
 def trained(folder: str) -> Trained:
     """Four epochs of SGD under each filter."""
     images = load(folder)
     data = np.float32(images.x / 255), np.int32(images.y.argmax(axis=1))
-    generator = np.random.default_rng(0)
-    start = {
-        "first": np.float32(generator.normal(size=(784, 256)) / 28),
-        "first_bias": np.zeros(256, np.float32),
-        "last": np.float32(generator.normal(size=(256, 10)) / 16),
-        "last_bias": np.zeros(10, np.float32),
-    }
+    start = random_layers(np.random.default_rng(0), 256, "float32")
 
     def train(name: str, keep_prob: float) -> dict[str, np.ndarray]:
         problem = jd.Network(baselines.loss, data, filter=_filter(name, keep_prob))
@@ -58,8 +61,13 @@ def _on_batch(name: str, keep_prob: float, size: int, given: Trained) -> tuple[j
     return problem, jax.device_put(given.weights[name, keep_prob])
 
 
-def equal_error(name: str, keep_prob: float, batch_size: int, given: Trained) -> Job:
-    """The baseline draws as many masks as it needs for the standard error of our default call."""
+def equal_error(
+    name: str, keep_prob: float, batch_size: int, given: Trained, chunks: Any = (None, 1)
+) -> Job:
+    """The baseline draws as many masks as it needs for the standard error of our default call.
+
+    It takes the fastest of the `chunks`: how many masks to vectorise, or `None` for all.
+    """
     problem, w = _on_batch(name, keep_prob, batch_size, given)
     keys = jax.random.split(jax.random.key(1), 6)
     # Measured on a copy of the loss, so that the call that is timed still has to compile.
@@ -68,8 +76,8 @@ def equal_error(name: str, keep_prob: float, batch_size: int, given: Trained) ->
 
     draw = functools.partial(baselines.losses, keys[0], w, problem.data, keep_prob=keep_prob)
     ways = [
-        functools.partial(draw, way=way, vectorised=vectorised)
-        for way, vectorised in itertools.product(_WAYS[name], (True, False))
+        functools.partial(draw, way=way, chunk=chunk)
+        for way, chunk in itertools.product(_WAYS[name], chunks)
     ]
     pilot = 8192 if name == "dropout" else 256
     fastest = min(ways, key=lambda way: best_seconds(lambda: way(samples=pilot)))
@@ -79,7 +87,7 @@ def equal_error(name: str, keep_prob: float, batch_size: int, given: Trained) ->
         lambda: fastest(samples=samples).mean(),
         accuracy=4 * float(2 * variance) ** 0.5,
         gap=lambda ours, theirs: float(abs(ours - theirs)),
-        claim=(f"{samples:,} masks by {'vmap' if fastest.keywords['vectorised'] else 'map'}", True),
+        claim=(f"{samples:,} masks, {fastest.keywords['chunk'] or 'all'} at a time", True),
     )
 
 

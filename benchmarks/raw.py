@@ -23,7 +23,7 @@ _DECAY, _WIDTH = 1e-4, 40
 _RATE_GOAL, _MOST_GIGABYTES = 100, 2.0
 
 
-def _start(*widths: int) -> Any:
+def start(*widths: int) -> Any:
     generator = np.random.default_rng(0)
     return tuple(
         (generator.uniform(-1, 1, (out, inputs)) / inputs**0.5, np.zeros(out))
@@ -41,27 +41,27 @@ def _wine(_: str) -> tuple[np.ndarray, np.ndarray]:
     return (x - x.mean(0)) / x.std(0), np.eye(3)[labels]
 
 
-def _rates(x: np.ndarray, y: np.ndarray, w0: Any, decay: float) -> np.ndarray:
+def rates(x: np.ndarray, y: np.ndarray, w0: Any, decay: float) -> np.ndarray:
     result = jd.verify(jax.random.key(0), jd.DeepLinear(x, y, _FILTER, weight_decay=decay), w0)
     return np.array([result.eigenvalue, result.simulated])
 
 
 def verify(widths: tuple[int, ...], decay: float, t1: float, data: Any) -> Job:
     """The baseline is told how long the flow takes, and gets one rate where jaxdrop gets both."""
-    w0 = _start(*widths)
+    w0 = start(*widths)
     plain = baselines.stiff_rate(w0, decay, "LSODA", 1e-4, t1)
-    return Job(lambda: _rates(*data, w0, decay), lambda: np.full(2, plain(*data, w0)), 1e-3)
+    return Job(lambda: rates(*data, w0, decay), lambda: np.full(2, plain(*data, w0)), 1e-3)
 
 
 def tenfold_samples(data: Any) -> Job:
     """What ten times the samples may cost: the job on a tenth of them, and one QR of them all."""
-    many, w0 = [np.tile(part, (10, 1)) for part in data], _start(64, 20, 10)
+    many, w0 = [np.tile(part, (10, 1)) for part in data], start(64, 20, 10)
 
     def allowance() -> np.ndarray:
         np.linalg.qr(np.hstack(many), mode="r")
-        return _rates(*data, w0, 0.0)
+        return rates(*data, w0, 0.0)
 
-    return Job(lambda: _rates(*many, w0, 0.0), allowance, 1e-3)
+    return Job(lambda: rates(*many, w0, 0.0), allowance, 1e-3)
 
 
 def command(folder: str) -> Job:
@@ -85,7 +85,7 @@ def _fashion_limit(folder: str) -> Any:
     data = load(folder)
     x, y = data.x / data.full_scale, data.y
     problem = jd.DeepLinear(x, y, _FILTER, weight_decay=_DECAY).without_samples()
-    limit = jd.gradient_flow(problem, _start(x.shape[1], _WIDTH, y.shape[1])).weights
+    limit = jd.gradient_flow(problem, start(x.shape[1], _WIDTH, y.shape[1])).weights
     return jax.device_get((problem, limit, baselines.second_moments(x, y)))
 
 

@@ -12,13 +12,15 @@ import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
 from benchmarks.cases import KEEP_PROB
+from benchmarks.shallow_baselines import three_term_steps
 
 PENALTY = (1 - KEEP_PROB) / KEEP_PROB
 
 
 def second_moments(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the inputs with a last 1, and of the outputs with those."""
-    inputs = np.column_stack([x, np.ones(len(x))])
+    xp = x.__array_namespace__()
+    inputs = xp.column_stack([x, xp.ones(len(x))])
     return inputs.T @ inputs / len(x), y.T @ inputs / len(x)
 
 
@@ -66,26 +68,13 @@ def stiff_rate(
 def lanczos_towards(
     goal: float, w: Any, moments: Any, decay: float, most_seconds: float
 ) -> tuple[float, int, float]:
-    """The least Ritz value once it is under `goal` or time is up, the products, and the seconds.
-
-    There is no reorthogonalisation: it would cost more than the products, and an extreme value
-    converges without it.
-    """
+    """The least Ritz value once it is under `goal` or time is up, the products, and the seconds."""
     point, unravel = ravel_pytree(w)
 
     @jax.jit
     def extend(carry: Any, moments: Any) -> Any:
         times = jax.linearize(jax.grad(lambda v: risk(unravel(v), moments, decay)), point)[1]
-
-        def step(carry: Any, _: None) -> Any:
-            before, vector, beside = carry
-            image = times(vector) - beside * before
-            diagonal = image @ vector
-            image -= diagonal * vector
-            beside = jnp.linalg.norm(image)
-            return (vector, image / beside, beside), (diagonal, beside)
-
-        return jax.lax.scan(step, carry, length=1000)
+        return three_term_steps(times, carry, 1000)
 
     start = np.random.default_rng(0).normal(size=len(point))
     carry = 0 * point, start / np.linalg.norm(start), np.float64(0)

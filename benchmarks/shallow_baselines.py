@@ -61,6 +61,32 @@ def lanczos_rate(w: Pair, target: Array, penalty: float, max_steps: int = 1500) 
     return np.nan
 
 
+def lanczos_start(w: Pair, target: Array, penalty: Array) -> tuple[Array, Array, Array]:
+    """In the Hessian's range."""
+    random = jax.random.normal(jax.random.key(0), (w[0].size + w[1].size,), target.dtype)
+    vector = _hessian_times(random, w, target, penalty)
+    return 0 * vector, vector / jnp.linalg.norm(vector), 0 * penalty
+
+
+def lanczos_steps(state: Any, w: Pair, target: Array, penalty: Array, steps: int) -> Any:
+    return three_term_steps(lambda v: _hessian_times(v, w, target, penalty), state, steps)
+
+
+def three_term_steps(times: Callable[[Array], Array], state: Any, steps: int) -> Any:
+    """Lanczos with no reorthogonalisation, which an extreme value does not need, and its bands."""
+
+    def step(state: Any, _: None) -> Any:
+        before, vector, beside = state
+        image = times(vector) - beside * before
+        diagonal = image @ vector
+        image -= diagonal * vector
+        beside = jnp.linalg.norm(image)
+        return (vector, image / beside, beside), jnp.stack([diagonal, beside])
+
+    state, bands = jax.lax.scan(step, state, length=steps)
+    return state, bands.T
+
+
 @jax.jit
 def dense_spectrum(w: Pair, target: Array, penalty: float) -> Array:
     flat = jnp.concatenate([w[0].ravel(), w[1].ravel()])
@@ -78,7 +104,7 @@ def tsit5(
     return diffrax.diffeqsolve(
         diffrax.ODETerm(field),
         diffrax.Tsit5(),
-        t0=0.0,
+        t0=jnp.zeros_like(end),
         t1=end,
         dt0=None,
         y0=w0,

@@ -65,6 +65,7 @@ from jaxdrop.rates.variation import (
 )
 from jaxdrop.rates.verification import Verification, verify
 
+__version__ = "0.4.0"
 __all__ = [
     "AbstractProblem",
     "Ball",

@@ -1,17 +1,18 @@
 """A sweep on disk: `results.csv`, and `sweep.json` with what produced it."""
 
 import dataclasses
-import importlib.metadata
 import json
 import os
 import platform
 from pathlib import Path
 from typing import Any
 
+import diffrax
 import jax
 import numpy as np
 import pandas as pd
 
+import jaxdrop
 from jaxdrop.rates.runs import Model, Run, run_of, setting_names
 from jaxdrop.sweeps.grid import Grid
 
@@ -65,7 +66,7 @@ def _same_target(stored: dict[str, Any], given: dict[str, Any]) -> bool:
 
 def describe(grid: Grid, target: np.ndarray, data: str | None) -> dict[str, Any]:
     """The contents of `sweep.json`."""
-    versions = {name: importlib.metadata.version(name) for name in ("jaxdrop", "jax", "diffrax")}
+    versions = {package.__name__: package.__version__ for package in (jaxdrop, jax, diffrax)}
     environment = versions | {
         "python": platform.python_version(),
         "device": jax.devices()[0].device_kind,

@@ -205,7 +205,7 @@ def _begin(
 ) -> AbstractConvergence:
     reason = "a flow to convergence has no derivative; give gradient_flow a final time t1"
     problem, w0 = without_derivative((problem, w0), reason)
-    explicit, implicit, run = settings.start(problem, w0)
+    explicit, implicit, run = settings.start(problem, w0, to_limit=True)
     integrator = explicit or implicit
     assert integrator is not None
     first = take_record(problem, integrator.coordinates, run.state, run.time, observe)

@@ -105,7 +105,8 @@ def gradient_flow(
             `gradient_norms` are those of the projected gradient. Such a flow has no derivative.
         solver: a diffrax solver for ODEs. By default the flow takes `Chebyshev` steps, and
             implicit ones where those are cheaper. With `t1` it starts with Tsit5.
-        rtol: a step's error relative to the weights: 3e-7 by default, and 1e-5 in float32.
+        rtol: a step's error relative to the weights: 3e-7 by default, and 1e-5 in float32 and
+            for implicit steps without `t1`.
         max_steps: the number of steps at which the run gives up.
         records: how many records to keep. With `t1` they are evenly spaced from 0.
         observe: a function `(problem, w) -> pytree` to record, such as `risk`.

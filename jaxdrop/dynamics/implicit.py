@@ -37,6 +37,12 @@ _MOST_ROUNDING = 1e-3
 _KINK_MOVE = 100
 # A run that closes in on the origin ends this far under the length of its start.
 _LEAST_LENGTH = 1e-20
+# How many times a step's rounding shows in a correction, and in a difference of high order.
+_ROUNDING_IN_CHANGE, _ROUNDING_IN_ERROR = 4, 10
+# In float64, an error under this share of the weights is not worth a shorter step.
+_NEGLIGIBLE = 1e-10
+# A run is still once a step of this share of its time moves less than so many gradient tolerances.
+_LONG_STEP, _STILL = 0.25, 10
 # Corrections stop once one is this share of the error allowed.
 _CORRECTIONS, _CORRECTED = 5, 0.1
 # A factorisation is renewed once corrections shrink by less, or the shift has changed by more.
@@ -45,6 +51,8 @@ _SLOW_CONTRACTION, _SHIFT_CHANGE = 0.4, 1.6
 _MOST_SHRINKING, _MOST_GROWTH, _SAFETY = 0.2, 10.0, 0.8
 # Growth by less than this is not worth a factorisation.
 _LEAST_GROWTH = 1.2
+# The factor on a factorisation's expected lifetime each time that one lasts so long.
+_LIFETIME_GROWTH = 1.1
 
 
 def break_even_stages(curvature: AbstractCurvature) -> Float[Array, ""]:
@@ -66,6 +74,7 @@ class Memory(NamedTuple):
         order: 0 before the first step.
         equal_steps: how many in a row have had this size and order.
         age: how many the factorisation has served; -1 once it should be renewed.
+        lifetime: how many it is expected to serve. It is renewed then, to spare a failed step.
         stationary: the scaled gradient is within the tolerance.
         still: a step about as long as the run so far has moved nothing.
         rounding: the most that rounding has moved a step, relative to the weights.
@@ -78,6 +87,7 @@ class Memory(NamedTuple):
     order: Int32[Array, ""]
     equal_steps: Int32[Array, ""]
     age: Int32[Array, ""]
+    lifetime: Float[Array, ""]
     stationary: Bool[Array, ""]
     still: Bool[Array, ""]
     rounding: Float[Array, ""]
@@ -117,7 +127,9 @@ class ImplicitIntegrator(AbstractIntegrator):
     def resume(self, run: Run) -> Run:
         point, no, zero = ravel_pytree(run.state)[0], jnp.array(False), jnp.zeros_like(run.time)
         history, none = jnp.zeros((bdf.ROWS, len(point)), point.dtype), jnp.int32(0)
-        memory = Memory(history, zero + 1, none, none, none, no, no, zero, zero, zero)
+        memory = Memory(
+            history, zero + 1, none, none, none, zero + jnp.inf, no, no, zero, zero, zero
+        )
         return run._replace(solver_state=memory)
 
     def has_work(self, run: Run) -> Bool[Array, ""]:
@@ -187,6 +199,15 @@ class _Corrected(NamedTuple):
     taken: Int32[Array, ""]
 
 
+class _Adapted(NamedTuple):
+    """Whether a step is kept, the factor on its size, and the next one's order."""
+
+    keep: Bool[Array, ""]
+    factor: Float[Array, ""]
+    order: Int32[Array, ""]
+    equal_steps: Int32[Array, ""]
+
+
 class _Factored(ImplicitIntegrator):
     """Steps for as long as one factorisation of `H + shift` serves. It lives within one trace.
 
@@ -207,21 +228,11 @@ class _Factored(ImplicitIntegrator):
     def _sizes(self, vectors: Float[Array, "k n"]) -> Float[Array, "k 2"]:
         return jnp.sqrt(vectors**2 @ jnp.stack([jnp.ones_like(self.scales), self.scales**2], 1))
 
-    def step(self, run: Run, end: Float[Array, ""]) -> Run:
-        gradient, point, unravel = self.coordinates.flattened(run.state)
-        last = run.step_size >= end - run.time
-        size = jnp.where(last, end - run.time, run.step_size)
-        memory, tolerance = run.solver_state.at_size(size), gradient_tolerance(point)
-        order, shift = memory.order, bdf.leading(memory.order, size) / size
-        predicted, lag = bdf.extrapolated(memory.history, order)
-
-        floor = jnp.abs(point) + _LEAST_LENGTH * memory.start
-        length, move, rounding = self._sizes(jnp.stack([floor, predicted, self.rounding]))
-        rounding = rounding + trees.epsilon(point) * length
-        # Differences of high order magnify the rounding.
-        negligible = 10 * rounding + (100 * tolerance * length if point.dtype == jnp.float64 else 0)
-        allowed = self.allowed_error(length, move) + negligible
-        goal = _CORRECTED * allowed + 4 * rounding
+    def _corrected(self, run: Run, memory: Memory, goal: Float[Array, " 2"]) -> _Corrected:
+        """Newton's iteration for the next step, until a correction is within the `goal`."""
+        gradient, point, _ = self.coordinates.flattened(run.state)
+        shift = bdf.leading(memory.order, point) / memory.spacing
+        predicted, lag = bdf.extrapolated(memory.history, memory.order)
 
         def correct(so_far: _Corrected) -> _Corrected:
             slope = gradient(point + (predicted + so_far.correction))
@@ -234,40 +245,69 @@ class _Factored(ImplicitIntegrator):
         def unsettled(so_far: _Corrected) -> Bool[Array, ""]:
             return (so_far.taken < 2) | ((so_far.last > 1) & (so_far.taken < _CORRECTIONS))
 
-        start = _Corrected(0 * point, 0 * size, 0 * size, point, jnp.int32(0))
-        found = jax.lax.while_loop(unsettled, correct, start)
-        history = bdf.extended(memory.history, order, found.correction)
-        # The errors at one order less, at this one, and at one more.
-        orders = order + jnp.arange(-1, 2, dtype=jnp.int32)
-        powers = (orders + 1).astype(size.dtype)
+        start = _Corrected(0 * point, 0 * shift, 0 * shift, point, jnp.int32(0))
+        return jax.lax.while_loop(unsettled, correct, start)
+
+    def _adapted(
+        self, memory: Memory, history: bdf.History, allowed: Float[Array, " 2"], solved: Array
+    ) -> _Adapted:
+        """From the errors that the step has at one order less, at its own, and at one more."""
+        orders = memory.order + jnp.arange(-1, 2, dtype=jnp.int32)
+        powers = (orders + 1).astype(allowed.dtype)
         errors = jnp.max(self._sizes(history[orders]) / allowed[None], axis=1) / powers
         growths = jnp.where((orders >= 1) & (orders <= bdf.MAX_ORDER), errors ** (-1 / powers), 0)
-
-        solved = found.last <= 1
         keep = solved & (errors[1] <= 1)
         best = jnp.minimum(_SAFETY * jnp.max(growths), _MOST_GROWTH)
-        adapt = keep & (memory.equal_steps >= order) & ((best < 1) | (best > _LEAST_GROWTH))
+        adapt = keep & (memory.equal_steps >= memory.order) & ((best < 1) | (best > _LEAST_GROWTH))
         shrinking = jnp.where(solved, jnp.fmax(_SAFETY * growths[1], _MOST_SHRINKING), 0.5)
         # An old factorisation is blamed before the step's size is.
-        factor = jnp.where(
-            keep, jnp.where(adapt, best, 1), jnp.where(solved | (memory.age == 0), shrinking, 1)
+        after_failure = jnp.where(solved | (memory.age == 0), shrinking, 1)
+        return _Adapted(
+            keep,
+            jnp.where(keep, jnp.where(adapt, best, 1), after_failure),
+            jnp.where(adapt, orders[jnp.argmax(growths)], memory.order),
+            jnp.where(adapt, 0, memory.equal_steps + 1),
         )
-        step_size = jnp.where(keep & last, jnp.maximum(run.step_size, factor * size), factor * size)
-        order = jnp.where(adapt, orders[jnp.argmax(growths)], order)
-        change = bdf.leading(order, size) / step_size / self.shift
-        slow = (
-            ~solved
-            | ((found.last > _SLOW_CONTRACTION * found.before) & (found.last > 0.1))
-            | (found.taken == _CORRECTIONS)
-        )
-        renew = slow | (change > _SHIFT_CHANGE) | (change * _SHIFT_CHANGE < 1)
 
+    def _aged(self, memory: Memory, found: _Corrected, next_size: Array) -> Memory:
+        """With the factorisation one step older, or marked for renewal."""
+        change = bdf.leading(memory.order, next_size) / next_size / self.shift
+        failed, served = ~(found.last <= 1), (memory.age + 1).astype(next_size.dtype)
+        slow = (found.last > _SLOW_CONTRACTION * found.before) & (found.last > _CORRECTED)
+        expired = served + 1 > memory.lifetime
+        renew = failed | slow | expired | (found.taken == _CORRECTIONS)
+        renew |= (change > _SHIFT_CHANGE) | (change * _SHIFT_CHANGE < 1)
+        lifetime = jnp.where(expired, _LIFETIME_GROWTH * memory.lifetime, memory.lifetime)
+        return memory._replace(
+            age=jnp.where(renew, -1, memory.age + 1),
+            lifetime=jnp.where(failed & (memory.age > 0), served - 1, lifetime),
+        )
+
+    def step(self, run: Run, end: Float[Array, ""]) -> Run:
+        point, unravel = ravel_pytree(run.state)
+        last = run.step_size >= end - run.time
+        size = jnp.where(last, end - run.time, run.step_size)
+        memory, tolerance = run.solver_state.at_size(size), gradient_tolerance(point)
+
+        floor = jnp.abs(point) + _LEAST_LENGTH * memory.start
+        predicted = bdf.extrapolated(memory.history, memory.order)[0]
+        length, move, rounding = self._sizes(jnp.stack([floor, predicted, self.rounding]))
+        rounding = rounding + trees.epsilon(point) * length
+        negligible = _ROUNDING_IN_ERROR * rounding
+        negligible += _NEGLIGIBLE * length if point.dtype == jnp.float64 else 0
+        allowed = self.allowed_error(length, move) + negligible
+
+        found = self._corrected(run, memory, _CORRECTED * allowed + _ROUNDING_IN_CHANGE * rounding)
+        history = bdf.extended(memory.history, memory.order, found.correction)
+        keep, factor, order, equal_steps = self._adapted(memory, history, allowed, found.last <= 1)
+        step_size = jnp.where(keep & last, jnp.maximum(run.step_size, factor * size), factor * size)
         moved = memory._replace(
             history=history,
             order=order,
-            equal_steps=jnp.where(adapt, 0, memory.equal_steps + 1),
+            equal_steps=equal_steps,
             stationary=jnp.linalg.norm(found.gradient / self.scales) <= tolerance / 2 * length[1],
-            still=(4 * size >= run.time) & jnp.all(move <= 10 * tolerance * length + negligible),
+            still=(size >= _LONG_STEP * run.time)
+            & jnp.all(move <= _STILL * tolerance * length + negligible),
             rounding=jnp.fmax(memory.rounding, jnp.max(rounding / jnp.maximum(length, move))),
         )
         point, memory, time = trees.where(
@@ -275,12 +315,13 @@ class _Factored(ImplicitIntegrator):
             (point + history[0], moved, jnp.where(last, end, run.time + size)),
             (point, memory, run.time),
         )
+        memory = self._aged(memory, found, step_size)
         return run._replace(
             state=unravel(point),
             time=time,
             step_size=step_size,
-            solver_state=memory._replace(age=jnp.where(renew, -1, memory.age + 1)),
-            work=run.work + jnp.where(renew, self.cost, 0),
+            solver_state=memory,
+            work=run.work + jnp.where(memory.age < 0, self.cost, 0),
             steps=run.steps + 1,
             stumbles=run.stumbled(keep, jnp.all(move < _KINK_MOVE * self.rtol * length)),
         )

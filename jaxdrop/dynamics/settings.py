@@ -20,6 +20,8 @@ from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.interface import AbstractProblem
 
 DEFAULT_MAX_STEPS = 1_000_000
+# Implicit steps are so few that this leaves the rate at their limit right to about 1e-5.
+_IMPLICIT_RTOL_TO_LIMIT = 1e-5
 
 
 class Settings(eqx.Module):
@@ -49,7 +51,7 @@ class Settings(eqx.Module):
         return jnp.asarray(default if self.rtol is None else self.rtol, dtype)
 
     def start(
-        self, problem: AbstractProblem, w0: Any
+        self, problem: AbstractProblem, w0: Any, *, to_limit: bool = False
     ) -> tuple[Integrator | None, ImplicitIntegrator | None, Run]:
         """What takes the steps until the run is stiff, what takes them after, and the run."""
         solver, dtype = Chebyshev() if self.solver is None else self.solver, trees.dtype_of(w0)
@@ -64,8 +66,10 @@ class Settings(eqx.Module):
             explicit = Integrator(coordinates, *choices)
             return explicit, None, explicit.start(state)
         explicit = Integrator(coordinates, *choices, break_even_stages(curvature))
+        loose = to_limit and self.rtol is None
+        rtol = jnp.asarray(_IMPLICIT_RTOL_TO_LIMIT, dtype) if loose else explicit.rtol
         implicit = ImplicitIntegrator(
-            coordinates, explicit.rtol, explicit.max_steps, smooth=curvature.structured
+            coordinates, rtol, explicit.max_steps, smooth=curvature.structured
         )
         run = explicit.start(state)
         if not is_cheap(curvature):

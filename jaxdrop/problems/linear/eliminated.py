@@ -29,43 +29,18 @@ from jaxdrop.problems.curvature.products import Operator, Vector
 from jaxdrop.problems.curvature.scaling import Scaling, filled
 from jaxdrop.problems.curvature.stationary import Stationary
 from jaxdrop.problems.linear.axes import Axes
+from jaxdrop.problems.linear.blocks import blocks_after_first
 from jaxdrop.problems.linear.layers import Noise, parts
 
 # What a gradient costs in flops however small it is, for the launches of its kernels.
 _LEAST_FLOPS = 1e6
+# Up to this many inputs for each row of `[U D; C]`, a basis of those rows costs more than it saves.
+_FEW_INPUTS = 1.5
 
 
 def _floored(curvatures: Array, decay: Array | float = 0.0) -> Array:
     """Those of one layer's units. One that has died would otherwise turn noise into curvature."""
     return curvatures + trees.epsilon(curvatures) ** 0.4 * (jnp.mean(curvatures) + decay)
-
-
-def _quadratic(
-    first_bias: Array | None,
-    later: Sequence[Any],
-    noises: Sequence[Noise],
-    axes: Axes,
-    decay: Array,
-) -> tuple[Float[Array, "f columns"], Float[Array, ""]]:
-    """`[M, -N]` and r, by taking the loss `z'Mz - 2 z'Nt + t'Pt` back through the layers."""
-    outputs = len(axes.targets) - 1
-    m = jnp.eye(outputs, dtype=axes.targets.dtype)
-    n, r = jnp.pad(m, ((0, 0), (0, 1))), jnp.zeros((), m.dtype)
-    last = jnp.eye(outputs + 1, dtype=m.dtype)[-1]
-
-    def before_bias(bias: Array | None, m: Array, n: Array, r: Array) -> tuple[Array, Array]:
-        if bias is None:
-            return n, r
-        pushed = m @ bias
-        r += bias @ (pushed * axes.targets[-1, -1] - 2 * n @ axes.targets[-1])
-        return n - jnp.outer(pushed, last), r
-
-    for layer, noise in reversed(list(zip(later, noises, strict=True))):
-        matrix, bias = parts(layer)
-        n, r = before_bias(bias, m, n, r + decay * jnp.sum(matrix**2))
-        m, n = noise.pulled_back(matrix, m, n)
-    n, r = before_bias(first_bias, m, n, r)
-    return jnp.concatenate([m, -n], axis=1), r
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,36 +78,18 @@ class Eliminated(AbstractDirect):
     ) -> "Eliminated":
         """`noises` are those of the layers after the first."""
         first, bias = parts(w[0])
-        rest, unravel = ravel_pytree((bias, w[1:]))
-        rest = rest.astype(first.dtype)
-
-        def quadratic(rest: Array) -> tuple[Array, Array]:
-            bias, later = unravel(rest)
-            return _quadratic(bias, later, noises, axes, decay)
-
-        rotated = first @ axes.rotation
-        roots = jnp.sqrt(axes.variances)[None]
+        unravel = ravel_pytree((bias, w[1:]))[1]
+        rotated, roots = first @ axes.rotation, jnp.sqrt(axes.variances)[None]
         whitened = jnp.concatenate([rotated * roots, divide_or_zero(axes.cross, roots, roots > 0)])
-        seen = jnp.concatenate([whitened[: len(first)], 2 * whitened[len(first) :]])
-        seen = whitened[: len(first)] @ seen.T
-
-        def at_fixed_first(rest: Array) -> tuple[Array, Array]:
-            matrices, constant = quadratic(rest)
-            return jnp.vdot(matrices, seen) + constant, matrices
-
-        def along(direction: Array) -> Any:
-            return jax.jvp(jax.grad(at_fixed_first, has_aux=True), (rest,), (direction,))
-
-        (_, matrices), (rest_hessian, changes) = jax.vmap(along, out_axes=(None, 0))(
-            jnp.eye(len(rest), dtype=rest.dtype)
-        )
-        m = matrices[:, : len(first)]
+        moments = whitened[: len(first)] @ whitened.T
+        form, changes, rest_hessian = blocks_after_first(w, noises, decay, moments, axes.targets)
+        m = form[:, : len(first)]
         block = 2 * jnp.outer(_floored(jnp.diagonal(m)), axes.rotation**2 @ axes.variances)
         others = unravel(jnp.abs(jnp.diagonal(rest_hessian)))
         others = jax.tree.map(lambda leaf: _floored(leaf, decay), others)
         diagonal = ravel_pytree((block + 2 * decay, others))[0]
         unit_values, unit_axes = graded_eigh(m)
-        if whitened.shape[1] <= len(whitened):
+        if whitened.shape[1] <= _FEW_INPUTS * len(whitened):
             mixed, data = whitened * roots, None
         else:  # the digits that cancel must do so before the coupling is squared
             basis, triangle = jnp.linalg.qr(whitened.T)

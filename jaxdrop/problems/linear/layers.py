@@ -97,16 +97,8 @@ class Noise(NamedTuple):
                 units = units + spread * (1 + units)
         return cls(mean, units, entries)
 
-    def pulled_back(
-        self,
-        matrix: Float[Array, "out inputs"],
-        m: Float[Array, "out out"],
-        n: Float[Array, "out t"],
-    ) -> tuple[Float[Array, "inputs inputs"], Float[Array, "inputs t"]]:
-        """The mean of `z'Mz - 2 z'Nt` after the masked `matrix`, as such a form before it."""
-        matrix = matrix * jnp.reshape(self.mean, (1, -1))
-        before = matrix.T @ m @ matrix + jnp.diag(self.entries * (jnp.diagonal(m) @ matrix**2))
-        return before * (1 + _as_covariance(self.units, len(before))), matrix.T @ n
+    def covariance(self, units: int) -> Float[Array, "units units"]:
+        return _as_covariance(self.units, units)
 
 
 def _as_covariance(spread: Array, units: int) -> Float[Array, "units units"]:

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 import jaxdrop as jd
 from jaxdrop.rates.runs import Run, Task, run_of
 from jaxdrop.sweeps import DescentProtocol, fit_keep_prob_law, fit_width_law, load_sweep
-from jaxdrop.sweeps.fleet import Fleet, Request
+from jaxdrop.sweeps.scheduler import Request, Scheduler
 from tests.networks import regression
 from tests.oracles import plain_gradient, planted, small
 
@@ -90,7 +90,7 @@ def test_a_long_job_holds_up_no_short_one():
             count = yield Request(jax.numpy.add, (count, np.ones(())))
         return slices
 
-    assert list(Fleet(lanes=2).complete(map(job, [100, 1, 2, 3]))) == [1, 2, 3, 100]
+    assert list(Scheduler(lanes=2).complete(map(job, [100, 1, 2, 3]))) == [1, 2, 3, 100]
 
 
 def test_the_decay_in_width_has_the_published_exponent():

@@ -107,4 +107,4 @@ class DropoutModel(AbstractRandomModel):
             words, chance = self.filter.outcome(index, masked.layout)
             return self.under(masked.masks(words, self.weights, x), x), chance
 
-        return mean_and_variance(outcome, count, min(masked.footprint.masks, EVALUATIONS_AT_ONCE))
+        return mean_and_variance(outcome, count, min(masked.chunk_sizes.masks, EVALUATIONS_AT_ONCE))

@@ -20,9 +20,9 @@ class LimodState(NamedTuple):
 
 
 def _update(gradient: Any, step_size: Any, normalised: bool) -> tuple[Any, LimodState]:
-    length = trees.norm(gradient)
+    length = optax.tree.norm(gradient)
     tau = jnp.asarray(step_size, length.dtype) * (jnp.sign(length) if normalised else length)
-    return trees.scale(-divide_or_zero(tau, length, length != 0), gradient), LimodState(tau)
+    return optax.tree.scale(-divide_or_zero(tau, length, length != 0), gradient), LimodState(tau)
 
 
 def limod(step_size: Any, *, normalised: bool = False) -> optax.GradientTransformation:

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
@@ -62,7 +63,7 @@ class GradientNoise(Result):
                     f"cannot draw {size} of {self.population} examples without replacement"
                 )
             factor *= (self.population - size) / max(self.population - 1, 1)
-        variances, covariance = trees.scale(factor, (self.variances, self.covariance))
+        variances, covariance = optax.tree.scale(factor, (self.variances, self.covariance))
         return dataclasses.replace(self, variances=variances, covariance=covariance)
 
     def _ends(self) -> Float[Array, " 2"]:
@@ -82,7 +83,7 @@ class GradientNoise(Result):
     @compiled
     def norm_limit(self, failure_prob: Any) -> Float[Array, ""]:
         """A length that `|g + e|` exceeds with at most this chance, if the noise is normal."""
-        typical = jnp.sqrt(trees.inner(self.gradient, self.gradient) + self.trace)
+        typical = jnp.sqrt(optax.tree.vdot(self.gradient, self.gradient) + self.trace)
         return typical + jnp.sqrt(
             -2 * self.variances[0] * jnp.log(jnp.asarray(failure_prob, typical.dtype))
         )

@@ -10,12 +10,13 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxdrop.diagnostics.objective import Flat, as_objective, flatten
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import models
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar, finite
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.leading import leading_eigenpairs
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.products import hessian_times
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.rates.eigenvalue import as_rayleigh_quotient
@@ -44,7 +45,7 @@ class Search(eqx.Module):
     def __init__(self, count: Any, tolerance: Any, w: Any) -> None:
         size = sum(leaf.size for leaf in jax.tree.leaves(models.trainable(w)))
         self.count = as_count("count", count, most=size)
-        default = 1e-6 if trees.dtype_of(w) == jnp.float64 else 1e-3
+        default = tolerances(w).minimizer
         self.tolerance = as_scalar("tolerance", default if tolerance is None else tolerance, 0, 1)
 
     def no_vectors(self, point: Array) -> Float[Array, "count n"]:

@@ -5,6 +5,7 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
+import optax
 import optimistix as optx
 from jaxtyping import Array, Float
 
@@ -30,8 +31,10 @@ def differentiable_flow(
     if settings.constraint is not None:
         raise NotImplementedError("a projected flow has no derivative")
     coordinates, w0 = plain_coordinates(problem, w0)
-    rtol = settings.tolerance(times.dtype) / 10
-    atol = jax.lax.stop_gradient(rtol * trees.norm(w0) / sum(x.size for x in jax.tree.leaves(w0)))
+    rtol = settings.tolerance(times) / 10
+    atol = jax.lax.stop_gradient(
+        rtol * optax.tree.norm(w0) / sum(x.size for x in jax.tree.leaves(w0))
+    )
     # The solver sees the error of the weights, not of their derivative. Near an equilibrium it
     # would see none, and take steps far too long for the derivative.
     curvature = constant(coordinates).curvature_bound(models.trainable(final_weights))
@@ -51,7 +54,9 @@ def differentiable_flow(
         )
         # On a unit interval, so that the length has a derivative even where it is zero.
         solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, args: trees.scale(start - end, coordinates.gradient(y))),
+            diffrax.ODETerm(
+                lambda t, y, args: optax.tree.scale(start - end, coordinates.gradient(y))
+            ),
             diffrax.Tsit5(),
             t0=jnp.zeros_like(start),
             t1=jnp.ones_like(start),

@@ -96,19 +96,19 @@ class Ball(AbstractConstraint):
         return optax.projections.projection_l2_ball(state, self._radius(state))
 
     def face(self, state: Any, gradient: Any) -> Any:
-        touches = trees.norm(state) >= self._radius(state) * (1 - 32 * trees.epsilon(state))
-        return touches & (trees.inner(state, gradient) < 0)
+        touches = optax.tree.norm(state) >= self._radius(state) * (1 - 32 * trees.epsilon(state))
+        return touches & (optax.tree.vdot(state, gradient) < 0)
 
     def along(self, face: Any, state: Any, gradient: Any) -> Any:
-        across = trees.inner(state, gradient) / trees.inner(state, state)
-        return trees.add(gradient, state, jnp.where(face, -across, 0))
+        across = optax.tree.vdot(state, gradient) / optax.tree.vdot(state, state)
+        return optax.tree.add_scale(gradient, jnp.where(face, -across, 0), state)
 
     def settle(self, face: Any, state: Any) -> Any:
-        on_sphere = trees.scale(self._radius(state) / trees.norm(state), state)
-        return trees.where(face, on_sphere, self.project(state))
+        on_sphere = optax.tree.scale(self._radius(state) / optax.tree.norm(state), state)
+        return optax.tree.where(face, on_sphere, self.project(state))
 
     def bending(self, gradient: Any) -> Float[Array, ""]:
-        return trees.norm(gradient) / self._radius(gradient)
+        return optax.tree.norm(gradient) / self._radius(gradient)
 
 
 def as_constraint(constraint: Any) -> AbstractConstraint | None:

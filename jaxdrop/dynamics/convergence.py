@@ -8,20 +8,21 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.dynamics.implicit import ImplicitIntegrator
-from jaxdrop.dynamics.integrator import AbstractIntegrator, Integrator, Run, gradient_tolerance
+from jaxdrop.dynamics.integrator import AbstractIntegrator, Integrator, Run
 from jaxdrop.dynamics.settings import Settings
 from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_trajectory, take_record
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.stages import Job, Request, is_planned, may_hold
 from jaxdrop.numerics.status import Status, at_precision, first_status
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.scaling import scaled_length, spread
 from jaxdrop.problems.interface import AbstractProblem
-from jaxdrop.problems.results import minimizer_tolerance
 
 _RUNNING = -1
 # Times in units of the fastest mode's. By the first, an explicit run whose weights have tripled and
@@ -29,6 +30,8 @@ _RUNNING = -1
 _ESCAPE_TIME, _LONGEST_TIME = 1e8, 1e11
 # The same limit for implicit steps, in units of the slowest single weight's time.
 _LONGEST_IMPLICIT_TIME = 1e15
+# The share of the gradient's tolerance under which a step's mean gradient is no more than rounding.
+_STILL = 0.01
 # Past this spread of scales, the fast weights' rounding hides the slow ones from explicit steps.
 _MOST_EXPLICIT_SPREAD = 1e6
 
@@ -77,8 +80,10 @@ class AbstractConvergence(eqx.Module):
 
     def _record_next(self, stepper: AbstractIntegrator, work: int | None) -> "AbstractConvergence":
         size, time = len(self.records.time), self.records.time[self.latest]
-        until = jnp.where(self.finished(), -1, time + self.spacing)  # idle under vmap
-        run = stepper.advance(self.run, until, exactly=False, work=work)
+        # Strictly past it, since the spacing starts at zero. A finished lane idles under vmap.
+        until = jnp.maximum(jnp.nextafter(time + self.spacing, jnp.inf), jnp.finfo(time.dtype).tiny)
+        until = jnp.where(self.finished(), -1, until)
+        run = stepper.advance(self.run, until, jnp.full_like(until, jnp.inf), work)
         full = self.latest == size - 1
         kept = self.records, self.lengths
         kept = jax.lax.cond(
@@ -88,12 +93,12 @@ class AbstractConvergence(eqx.Module):
         record = take_record(
             self.problem, self.integrator.coordinates, run.state, run.time, self.observe
         )
-        new = record, trees.norm(run.state)
+        new = record, optax.tree.norm(run.state)
         records, lengths = jax.tree.map(lambda leaf, new: leaf.at[latest].set(new), kept, new)
         recorded = records, lengths, latest, jnp.where(full, 2 * time / size, self.spacing)
         # A piece, or a factorisation, may end between two records, and must not add one.
-        cut = self.integrator.can_step(run) & (run.time <= until)
-        return self._with((run, *trees.where(cut, self._changing()[1:], recorded)))
+        cut = self.integrator.can_step(run) & (run.time < until)
+        return self._with((run, *optax.tree.where(cut, self._changing()[1:], recorded)))
 
     def _with(self, changing: tuple[Any, ...]) -> "AbstractConvergence":
         names = "run", "records", "lengths", "latest", "spacing"
@@ -160,20 +165,24 @@ class ExplicitConvergence(AbstractConvergence):
     def _tolerance(self) -> Float[Array, ""]:
         length, gradient = self.units
         # Half, to leave room for the rounding of the map back to weights.
-        tolerance = gradient_tolerance(gradient) / 2 * gradient
+        tolerance = tolerances(gradient).gradient / 2 * gradient
         # Tiny weights have a tiny gradient, yet may be about to leave the saddle at zero.
-        return tolerance * jnp.clip(trees.norm(self.run.state) / length, 1e-20, 1)
+        return tolerance * jnp.clip(optax.tree.norm(self.run.state) / length, 1e-20, 1)
 
     def ending(self) -> Int32[Array, ""]:
         stopped, age = self.integrator.status(self.run), self.run.time * self.run.curvature
         slope = self.records.gradient_norm[self.latest]
+        flat = slope <= self._tolerance()
+        # A slow mode can hide under such a gradient, but not under the mean of a long step.
+        still = self.run.speed <= jnp.maximum(self.run.noise, _STILL * self._tolerance())
+        still |= tolerances(slope).differences or slope == 0
         return first_status(
-            (slope <= self._tolerance(), Status.OK),
+            (flat & still, Status.OK),
             (stopped != int(Status.OK), stopped),
             (self.units[0] == 0, Status.ZERO_TARGET),  # or it would hold up a whole batch
             (self._growing() & (age > _ESCAPE_TIME), Status.ESCAPED),
             (self.run.stiff | (age > _LONGEST_TIME), Status.UNRESOLVED),
-            (slope <= 2 * self.run.noise, at_precision(slope.dtype, Status.ROUNDING)),
+            (~flat & (slope <= 2 * self.run.noise), at_precision(slope.dtype, Status.ROUNDING)),
             (True, _RUNNING),
         )
 
@@ -187,10 +196,10 @@ class ExplicitConvergence(AbstractConvergence):
         ok, graded = status == int(Status.OK), spread(scales) > _MOST_EXPLICIT_SPREAD
         if self.implicit is None:
             doubtful = (status == int(Status.ESCAPED)) & (graded | self._is_quadratic())
-            doubtful |= ok & (slope > minimizer_tolerance(slope))
+            doubtful |= ok & (slope > tolerances(slope).minimizer)
             return self._trajectory(jnp.where(doubtful, int(Status.UNRESOLVED), status)), None
         slow = Status.ESCAPED, Status.UNRESOLVED, Status.ROUNDING, Status.NEEDS_FLOAT64
-        enough = (gradient_tolerance(slope) * minimizer_tolerance(slope)) ** 0.5
+        enough = (tolerances(slope).gradient * tolerances(slope).minimizer) ** 0.5
         stiff = jnp.isin(status, jnp.array(slow, jnp.int32)) | (ok & (graded | (slope > enough)))
         run = self.implicit.resume(self.run._replace(stiff=stiff))
         names = [field.name for field in dataclasses.fields(AbstractConvergence)]
@@ -210,7 +219,7 @@ def _begin(
     assert integrator is not None
     first = take_record(problem, integrator.coordinates, run.state, run.time, observe)
     stacked = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *jnp.shape(leaf))), first)
-    length, observed = trees.norm(run.state), None if observe is None else problem
+    length, observed = optax.tree.norm(run.state), None if observe is None else problem
     recorded = stacked, jnp.full(records, length), jnp.int32(0), run.time
     if explicit:
         return ExplicitConvergence(

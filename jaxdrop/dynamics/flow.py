@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jaxdrop.dynamics.adjoint import Inputs, differentiable_flow
 from jaxdrop.dynamics.convergence import to_limit
 from jaxdrop.dynamics.integrator import Run
-from jaxdrop.dynamics.opening import Opening
+from jaxdrop.dynamics.nonstiff import NonstiffIntegrator
 from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
 from jaxdrop.dynamics.trajectory import (
     DEFAULT_RECORDS,
@@ -36,25 +36,25 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     integrator = explicit or implicit
     assert integrator is not None
 
-    opening, opened = None, None
+    nonstiff, early = None, None
     if explicit and settings.solver is None and settings.constraint is None:
-        opening, opened = Opening.of(explicit, run, times[-1])
+        nonstiff, early = NonstiffIntegrator.of(explicit, run, times[-1])
 
     def segment(runs: tuple[Any, Run, Any], time: Array) -> tuple[tuple[Any, Run, Any], Record]:
-        opened, run, memory = runs
-        opened, run = opening.cover(opened, run, time) if opening else (opened, run)
-        run = explicit.advance(run, time, exactly=True) if explicit else run
+        early, run, memory = runs
+        early, run = nonstiff.lead(early, run, time) if nonstiff else (early, run)
+        run = explicit.advance(run, time, time) if explicit else run
         if implicit:
             later = implicit.reach(run._replace(solver_state=memory), time)
             run, memory = later._replace(solver_state=run.solver_state), later.solver_state
-        state = opening.state_at(opened, run, time) if opening else run.state
+        state = nonstiff.state_at(early, run, time) if nonstiff else run.state
         record = take_record(
             problem, integrator.coordinates, state, jnp.minimum(time, run.time), observe
         )
-        return (opened, run, memory), record
+        return (early, run, memory), record
 
     memory = implicit.resume(run).solver_state if implicit else None
-    (_, run, memory), records = jax.lax.scan(segment, (opened, run, memory), times)
+    (_, run, memory), records = jax.lax.scan(segment, (early, run, memory), times)
     stopped = (
         implicit.status(run._replace(solver_state=memory)) if implicit else integrator.status(run)
     )

@@ -13,12 +13,14 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxdrop.dynamics.integrator import AbstractIntegrator, Run, gradient_tolerance
+from jaxdrop.dynamics.integrator import AbstractIntegrator, Run
 from jaxdrop.numerics import bdf, trees
 from jaxdrop.numerics.status import Status, at_precision
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.interface import AbstractCurvature
 from jaxdrop.problems.curvature.products import Vector
 
@@ -39,8 +41,6 @@ _KINK_MOVE = 100
 _LEAST_LENGTH = 1e-20
 # How many times a step's rounding shows in a correction, and in a difference of high order.
 _ROUNDING_IN_CHANGE, _ROUNDING_IN_ERROR = 4, 10
-# In float64, an error under this share of the weights is not worth a shorter step.
-_NEGLIGIBLE = 1e-10
 # A run is still once a step of this share of its time moves less than so many gradient tolerances.
 _LONG_STEP, _STILL = 0.25, 10
 # Corrections stop once one is this share of the error allowed.
@@ -182,7 +182,7 @@ class ImplicitIntegrator(AbstractIntegrator):
 
         def stretch(run: Run) -> Run:
             stepper, run = self.renewed(run, time)
-            return stepper.advance(run, time, exactly=True)
+            return stepper.advance(run, time, time)
 
         run = jax.lax.while_loop(lambda run: self.can_step(run) & (run.time < time), stretch, run)
         resting = run.stiff & run.solver_state.resting
@@ -287,14 +287,13 @@ class _Factored(ImplicitIntegrator):
         point, unravel = ravel_pytree(run.state)
         last = run.step_size >= end - run.time
         size = jnp.where(last, end - run.time, run.step_size)
-        memory, tolerance = run.solver_state.at_size(size), gradient_tolerance(point)
+        memory, tolerance = run.solver_state.at_size(size), tolerances(point).gradient
 
         floor = jnp.abs(point) + _LEAST_LENGTH * memory.start
         predicted = bdf.extrapolated(memory.history, memory.order)[0]
         length, move, rounding = self._sizes(jnp.stack([floor, predicted, self.rounding]))
         rounding = rounding + trees.epsilon(point) * length
-        negligible = _ROUNDING_IN_ERROR * rounding
-        negligible += _NEGLIGIBLE * length if point.dtype == jnp.float64 else 0
+        negligible = _ROUNDING_IN_ERROR * rounding + tolerances(point).negligible_error * length
         allowed = self.allowed_error(length, move) + negligible
 
         found = self._corrected(run, memory, _CORRECTED * allowed + _ROUNDING_IN_CHANGE * rounding)
@@ -310,7 +309,7 @@ class _Factored(ImplicitIntegrator):
             & jnp.all(move <= _STILL * tolerance * length + negligible),
             rounding=jnp.fmax(memory.rounding, jnp.max(rounding / jnp.maximum(length, move))),
         )
-        point, memory, time = trees.where(
+        point, memory, time = optax.tree.where(
             keep,
             (point + history[0], moved, jnp.where(last, end, run.time + size)),
             (point, memory, run.time),
@@ -323,5 +322,5 @@ class _Factored(ImplicitIntegrator):
             solver_state=memory,
             work=run.work + jnp.where(memory.age < 0, self.cost, 0),
             steps=run.steps + 1,
-            stumbles=run.stumbled(keep, jnp.all(move < _KINK_MOVE * self.rtol * length)),
+            rejections=run.rejections_after(keep, jnp.all(move < _KINK_MOVE * self.rtol * length)),
         )

@@ -13,6 +13,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 import optimistix as optx
 from jaxtyping import Array, Bool, Float, Int32
 
@@ -23,15 +24,10 @@ from jaxdrop.problems.coordinates import AbstractCoordinates
 
 # Bounding the curvature can cost 50 gradients. It is done again after this many gradients in at
 # least this many steps, or once the weights have moved by this share of their length.
-_SURVEY_GRADIENTS, _SURVEY_STEPS, _SURVEY_MOVE = 400, 10, 0.5
+_BOUND_GRADIENTS, _BOUND_STEPS, _BOUND_MOVE = 400, 10, 0.5
 # Crossing a kink takes a few dozen rejections of tiny steps; sliding along one never ends.
-_MAX_STUMBLES = 500
+_MAX_REJECTIONS = 500
 _CONTROLLER = diffrax.PIDController(rtol=0.0, atol=1.0, factormax=4.0, safety=0.8)
-
-
-def gradient_tolerance(array: Array) -> float:
-    """Where a run counts as converged, relative to the problem's unit of gradient."""
-    return 1e-12 if array.dtype == jnp.float64 else 1e-5
 
 
 class Run(NamedTuple):
@@ -47,15 +43,17 @@ class Run(NamedTuple):
     # About how many gradients the run has taken.
     work: Float[Array, ""]
     steps: Int32[Array, ""]
-    # At 1, `curvature` and `noise` are due for a new survey.
-    staleness: Float[Array, ""]
-    stumbles: Int32[Array, ""]
+    # At 1, `curvature` and `noise` are estimated again.
+    bound_age: Float[Array, ""]
+    rejections: Int32[Array, ""]
+    # A bound on the mean gradient over the last step that was kept, which rounding blurs less.
+    speed: Float[Array, ""]
     # Whether implicit steps have taken over, or should.
     stiff: Bool[Array, ""]
 
-    def stumbled(self, kept: Bool[Array, ""], tiny: Bool[Array, ""]) -> Int32[Array, ""]:
+    def rejections_after(self, kept: Bool[Array, ""], tiny: Bool[Array, ""]) -> Int32[Array, ""]:
         """The rejections since a step that was not `tiny`, after one more attempt."""
-        return jnp.where(kept, jnp.where(tiny, self.stumbles, 0), self.stumbles + 1)
+        return jnp.where(kept, jnp.where(tiny, self.rejections, 0), self.rejections + 1)
 
 
 class Attempt(NamedTuple):
@@ -100,19 +98,20 @@ class AbstractIntegrator(eqx.Module):
         return first_status(
             (broken & (run.steps <= 1), Status.INVALID_INPUT),
             (broken | (run.step_size <= 0), Status.DIVERGED),
-            (run.stumbles >= _MAX_STUMBLES, Status.KINK),
+            (run.rejections >= _MAX_REJECTIONS, Status.KINK),
             (run.steps >= self.max_steps, Status.MAX_STEPS),
         )
 
     def advance(
-        self, run: Run, until: Float[Array, ""], *, exactly: bool, work: int | None = None
+        self, run: Run, until: Float[Array, ""], end: Float[Array, ""], work: int | None = None
     ) -> Run:
-        """Step to the time `until`, or else just past it; but no further once `work` is reached."""
-        end = until if exactly else jnp.full_like(until, jnp.inf)
+        """The loop of every flow: step to the time `until` or past it, but never past `end`.
+
+        It also stops once the run has taken `work` gradients.
+        """
 
         def short(run: Run) -> Bool[Array, ""]:
-            before = run.time < until if exactly else run.time <= until
-            return before & self.can_step(run) & (work is None or run.work < work)
+            return (run.time < until) & self.can_step(run) & (work is None or run.work < work)
 
         def step(run: Run) -> Run:
             # Under vmap a finished lane steps on, and all would wait for its many stages.
@@ -141,10 +140,12 @@ class Integrator(AbstractIntegrator):
         return diffrax.HalfSolver(solver)
 
     def terms(self, gradient: Callable[[Any], Any]) -> Any:
-        term = diffrax.ODETerm(lambda t, y, args: trees.scale(-1, gradient(y)))
+        term = diffrax.ODETerm(lambda t, y, args: optax.tree.scale(-1, gradient(y)))
         if typing.get_origin(self.solver.term_structure) is diffrax.MultiTerm:
             # An implicit-explicit solver takes the stiff part second.
-            return diffrax.MultiTerm(diffrax.ODETerm(lambda t, y, args: trees.scale(0, y)), term)
+            return diffrax.MultiTerm(
+                diffrax.ODETerm(lambda t, y, args: optax.tree.scale(0, y)), term
+            )
         return term
 
     def solve(self, terms: Any, run: Run, size: Array, curvature: Array) -> Attempt:
@@ -153,13 +154,13 @@ class Integrator(AbstractIntegrator):
             terms, jnp.zeros_like(size), size, run.state, curvature, run.solver_state, False
         )
         solved = result == diffrax.RESULTS.successful
-        return Attempt(state, jnp.where(solved, trees.norm(error), jnp.inf), solver_state)
+        return Attempt(state, jnp.where(solved, optax.tree.norm(error), jnp.inf), solver_state)
 
     def attempt(self, run: Run, size: Array, curvature: Array) -> Attempt:
         return self.solve(self.terms(self.coordinates.gradient), run, size, curvature)
 
     def start(self, state: Any) -> Run:
-        """The first step surveys the curvature and takes its size from it: one copy to compile."""
+        """The first step bounds the curvature and takes its size from it: one copy to compile."""
         solver, terms = self.adaptive_solver(), self.terms(self.coordinates.gradient)
         zero, one = jnp.arange(2, dtype=trees.dtype_of(state))
         solver_state = solver.init(terms, zero, one, state, one)
@@ -177,36 +178,37 @@ class Integrator(AbstractIntegrator):
             noise=jnp.where(trees.all_finite(self.coordinates.gradient(state)), zero, jnp.nan),
             work=zero,
             steps=jnp.int32(0),
-            staleness=one,
-            stumbles=jnp.int32(0),
+            bound_age=one,
+            rejections=jnp.int32(0),
+            speed=one * jnp.inf,
             stiff=jnp.array(False),
         )
 
-    def surveyed(self, run: Run) -> Run:
-        def survey() -> tuple[Array, ...]:
-            # The margin covers the growth until the next survey, which instability brings forward.
+    def with_current_bounds(self, run: Run) -> Run:
+        def estimate() -> tuple[Array, ...]:
+            # The margin covers growth until the next estimate, which instability brings forward.
             curvature = 1.05 * self.coordinates.curvature_bound(run.state)
             noise = self.coordinates.gradient_noise(run.state)
             # On a kink the last digits flip the gradient. That is no excuse for a large error.
-            rounding = noise <= trees.epsilon(noise) ** 0.5 * curvature * trees.norm(run.state)
+            rounding = noise <= trees.epsilon(noise) ** 0.5 * curvature * optax.tree.norm(run.state)
             noise = jnp.where(rounding | jnp.isnan(noise), noise, run.noise)
             size = jnp.where(run.steps == 0, 0.01 / curvature, run.step_size)
             return curvature, noise, size, jnp.zeros_like(size)
 
-        curvature, noise, size, staleness = jax.lax.cond(
-            run.staleness >= 1,
-            survey,
-            lambda: (run.curvature, run.noise, run.step_size, run.staleness),
+        curvature, noise, size, bound_age = jax.lax.cond(
+            run.bound_age >= 1,
+            estimate,
+            lambda: (run.curvature, run.noise, run.step_size, run.bound_age),
         )
-        return run._replace(curvature=curvature, noise=noise, step_size=size, staleness=staleness)
+        return run._replace(curvature=curvature, noise=noise, step_size=size, bound_age=bound_age)
 
     def step(self, run: Run, end: Float[Array, ""]) -> Run:
-        run = self.surveyed(run)
+        run = self.with_current_bounds(run)
         curvature, noise = run.curvature, run.noise
         last = run.step_size >= end - run.time
         size, zero = jnp.where(last, end - run.time, run.step_size), jnp.zeros_like(end)
         state, error, solver_state = self.attempt(run, size, curvature)
-        length, move = trees.norm(run.state), trees.norm(trees.subtract(state, run.state))
+        length, move = optax.tree.norm(run.state), optax.tree.norm(optax.tree.sub(state, run.state))
         allowed = self.allowed_error(length, move) + 4 * size * noise
         ratio = jnp.where(jnp.isfinite(error + allowed), error / allowed, jnp.inf)
         order = self.adaptive_solver().error_order(self.terms(self.coordinates.gradient))
@@ -214,17 +216,17 @@ class Integrator(AbstractIntegrator):
             zero, size, zero, zero, None, ratio, order, run.controller_state
         )
         keep = jnp.asarray(keep)
-        state, solver_state, time = trees.where(
+        state, solver_state, time = optax.tree.where(
             keep,
             (state, solver_state, jnp.where(last, end, run.time + size)),
             (run.state, run.solver_state, run.time),
         )
         tiny = size * curvature < trees.epsilon(size) ** 0.25
         gradients = 2 + 1.5 * jnp.sqrt(size * curvature)
-        wear = jnp.minimum(gradients / _SURVEY_GRADIENTS, 1 / _SURVEY_STEPS)
-        wear += divide_or_zero(move / _SURVEY_MOVE, length, length > 0)
-        # A short step was not rejected for instability, and a new survey would change nothing.
-        suspect = (size * curvature > 0.5) & (run.staleness > 0)
+        ageing = jnp.minimum(gradients / _BOUND_GRADIENTS, 1 / _BOUND_STEPS)
+        ageing += divide_or_zero(move / _BOUND_MOVE, length, length > 0)
+        # A short step was not rejected for instability, and a new bound would change nothing.
+        suspect = (size * curvature > 0.5) & (run.bound_age > 0)
         return Run(
             state,
             time,
@@ -235,7 +237,8 @@ class Integrator(AbstractIntegrator):
             noise,
             run.work + 6 + gradients,
             run.steps + 1,
-            jnp.where(keep, run.staleness + wear, jnp.where(suspect, 1, run.staleness)),
-            run.stumbled(keep, tiny),
+            jnp.where(keep, run.bound_age + ageing, jnp.where(suspect, 1, run.bound_age)),
+            run.rejections_after(keep, tiny),
+            jnp.where(keep, (move + trees.epsilon(size) * length) / size, run.speed),
             run.stiff if self.most_stages is None else keep & (gradients > self.most_stages),
         )

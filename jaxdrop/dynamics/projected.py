@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float
 
 from jaxdrop.dynamics.constraints import AbstractConstraint
@@ -33,7 +34,7 @@ class Confined(AbstractCoordinates):
         return self.free.scales(state)
 
     def gradient_noise(self, state: Any) -> Float[Array, ""]:
-        size = trees.norm(self.free.gradient(state))
+        size = optax.tree.norm(self.free.gradient(state))
         return self.free.gradient_noise(state) + trees.epsilon(state) * size
 
     def curvature_bound(self, state: Any) -> Float[Array, ""]:
@@ -51,9 +52,11 @@ class ProjectedIntegrator(Integrator):
         tried = self.solve(terms, run._replace(solver_state=fresh), size, curvature)
 
         state = constraint.settle(face, tried.state)
-        overshoot = trees.norm(trees.subtract(state, tried.state))
+        overshoot = optax.tree.norm(optax.tree.sub(state, tried.state))
         gradient = free.gradient(state)
         still = jax.tree.map(jnp.logical_and, face, constraint.face(state, gradient))
-        held_back = trees.subtract(*(constraint.along(f, state, gradient) for f in (still, face)))
-        missed = overshoot * jnp.minimum(size * curvature, 1) + size / 2 * trees.norm(held_back)
+        held_back = optax.tree.sub(*(constraint.along(f, state, gradient) for f in (still, face)))
+        missed = overshoot * jnp.minimum(size * curvature, 1) + size / 2 * optax.tree.norm(
+            held_back
+        )
         return tried._replace(state=state, error=tried.error + missed)

@@ -16,6 +16,7 @@ from jaxdrop.dynamics.projected import Confined, ProjectedIntegrator
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.chebyshev import Chebyshev
 from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.interface import AbstractProblem
 
@@ -46,16 +47,16 @@ class Settings(eqx.Module):
         self.max_steps = np.int32(min(as_count("max_steps", max_steps), 2**30))
         self.constraint = as_constraint(constraint)
 
-    def tolerance(self, dtype: np.dtype) -> Float[Array, ""]:
-        default = 3e-7 if dtype == jnp.float64 else 1e-5
-        return jnp.asarray(default if self.rtol is None else self.rtol, dtype)
+    def tolerance(self, like: Any) -> Float[Array, ""]:
+        rtol = tolerances(like).step if self.rtol is None else self.rtol
+        return jnp.asarray(rtol, trees.dtype_of(like))
 
     def start(
         self, problem: AbstractProblem, w0: Any, *, to_limit: bool = False
     ) -> tuple[Integrator | None, ImplicitIntegrator | None, Run]:
         """What takes the steps until the run is stiff, what takes them after, and the run."""
         solver, dtype = Chebyshev() if self.solver is None else self.solver, trees.dtype_of(w0)
-        choices = self.tolerance(dtype), jnp.int32(self.max_steps), solver
+        choices = self.tolerance(w0), jnp.int32(self.max_steps), solver
         if self.constraint is not None:
             free, state = plain_coordinates(problem, w0)
             confined = ProjectedIntegrator(Confined(free, self.constraint), *choices)

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Bool, Int32
-
-from jaxdrop.numerics import trees
 
 
 class Stepped(NamedTuple):
@@ -40,7 +39,7 @@ def take_steps(
     def segment(length: int, carries: tuple[Any, Any], count: Array) -> tuple[Any, Any]:
         carry, found = record(count, carries[0])
         now = jax.lax.stop_gradient((count, carry))
-        last_sound = trees.where(is_sound(now[1]), now, carries[1])
+        last_sound = optax.tree.where(is_sound(now[1]), now, carries[1])
         carry = jax.lax.fori_loop(
             0, length, lambda i, c: step(count + jnp.int32(i), c), carry, unroll=unroll
         )

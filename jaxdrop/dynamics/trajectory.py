@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import precise
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
@@ -62,7 +62,7 @@ def take_record(
 ) -> Record:
     gradient = coordinates.gradient(state)
     observed = None if observe is None else observe(problem, coordinates.expand(state))
-    return Record(time, sqrt_or_zero(trees.inner(gradient, gradient)), observed)
+    return Record(time, sqrt_or_zero(optax.tree.vdot(gradient, gradient)), observed)
 
 
 def as_trajectory(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Int32
 
 from jaxdrop.numerics import chunks, trees
@@ -31,14 +32,14 @@ class Average(NamedTuple):
         """The update of Chan, Golub and LeVeque (1979), which loses no digits to the mean."""
         count = jnp.sum(fresh, dtype=jnp.int32)
         old, new = (n.astype(trees.dtype_of(values)) for n in (self.replicates, count))
-        mean = trees.scale(1 / new, chunks.total(values, fresh))
+        mean = optax.tree.scale(1 / new, chunks.total(values, fresh))
         squares = chunks.total(jax.tree.map(lambda x, m: (x - m[None]) ** 2, values, mean), fresh)
-        gap, share = trees.subtract(mean, self.mean), new / (old + new)
-        squares = trees.add(squares, jax.tree.map(jnp.square, gap), old * share)
+        gap, share = optax.tree.sub(mean, self.mean), new / (old + new)
+        squares = optax.tree.add_scale(squares, old * share, jax.tree.map(jnp.square, gap))
         return Average(
             self.replicates + count,
-            trees.add(self.mean, gap, share),
-            trees.add(self.squares, squares),
+            optax.tree.add_scale(self.mean, share, gap),
+            optax.tree.add(self.squares, squares),
         )
 
 

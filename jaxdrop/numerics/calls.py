@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.numerics.checks import is_concrete
+from jaxdrop.numerics.memory_maps import release_kernels_if_crowded
 from jaxdrop.numerics.status import Result, Status, StatusError
 
 
@@ -57,9 +59,23 @@ class Split:
         return structure.unflatten(other if array is None else array for array, other in pairs)
 
 
+# Set once a kernel is traced. Counting memory maps takes longer than a warm call.
+_traced = threading.Event()
+
+
+def make_room() -> None:
+    """Call it between kernels. It releases the compiled ones if there are too many."""
+    if _traced.is_set():
+        _traced.clear()
+        release_kernels_if_crowded()
+
+
 @functools.cache
-def _jitted(kernel: Callable[..., Any]) -> Any:
+def jitted(kernel: Callable[..., Any]) -> Any:
+    """The kernel as a function from one `Split` of `(args, kwargs)` to another."""
+
     def run(inputs: Split) -> Split:
+        _traced.set()
         args, kwargs = inputs.joined()
         return Split.of(precise(kernel)(*args, **kwargs))
 
@@ -80,12 +96,15 @@ def call[Output](
     kernel: Callable[..., Output], *args: Any, throw: bool = True, **kwargs: Any
 ) -> Output:
     """Run `kernel` under `jit`. Arrays are traced; every other argument is static."""
-    return raise_on_failure(_jitted(kernel)(Split.of((args, kwargs))).joined(), throw)
+    outputs = jitted(kernel)(Split.of((args, kwargs)))
+    if is_concrete(next((x for x in outputs.arrays if x is not None), None)):
+        make_room()
+    return raise_on_failure(outputs.joined(), throw)
 
 
 def output_shapes(kernel: Callable[..., Any], *args: Any) -> Any:
     """The shapes and dtypes that `call` would give. It traces once for each shape of input."""
-    return _jitted(kernel).eval_shape(Split.of((args, {}))).joined()
+    return jitted(kernel).eval_shape(Split.of((args, {}))).joined()
 
 
 @contextlib.contextmanager
@@ -103,7 +122,7 @@ def compiling_together(inputs: Any) -> Iterator[Callable[..., Any]]:
     with ThreadPoolExecutor() as pool:
 
         def prepare(kernel: Callable[..., Any], *args: Any) -> Any:
-            lowered = _jitted(kernel).lower(Split.of((args, {})))
+            lowered = jitted(kernel).lower(Split.of((args, {})))
             pool.submit(lowered.compile)  # a fault recurs in the call
             return lowered.out_info.joined()
 

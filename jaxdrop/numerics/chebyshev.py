@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import diffrax
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int
 
 from jaxdrop.numerics import trees
@@ -75,10 +76,12 @@ class Chebyshev(diffrax.AbstractAdaptiveSolver):
         stiffness = jnp.asarray((t1 - t0) * self.spectral_radius(t0, y0, args), trees.dtype_of(y0))
 
         def slope(fraction: Array, change: Any) -> Any:
-            return terms.vf_prod(t0 + fraction * (t1 - t0), trees.add(y0, change), args, control)
+            return terms.vf_prod(
+                t0 + fraction * (t1 - t0), optax.tree.add(y0, change), args, control
+            )
 
         change = _change(slope, slope0, stiffness)
-        y1 = trees.add(y0, change)
+        y1 = optax.tree.add(y0, change)
         field1 = terms.vf(t1, y1, args)
         slope1 = terms.prod(field1, control)
         dense = {"y0": y0, "y1": y1, "k0": slope0, "k1": slope1}
@@ -117,8 +120,10 @@ def _change(slope: Callable[[Array, Any], Any], slope0: Any, stiffness: Float[Ar
         done = index.astype(dtype)
         ratio = cosh - sinh * jnp.tanh((done + 1) * angle)  # T_index / T_(index + 1) at w0
         push = slope(w1 * done * jnp.tanh(done * angle) / sinh, change)
-        move = trees.add(trees.scale(2 * cosh * ratio - 1, move), push, 2 * w1 * ratio)
-        return trees.add(change, move), move
+        move = optax.tree.add_scale(
+            optax.tree.scale(2 * cosh * ratio - 1, move), 2 * w1 * ratio, push
+        )
+        return optax.tree.add(change, move), move
 
-    move = trees.scale(w1 / cosh, slope0)
-    return trees.scale(blend, jax.lax.fori_loop(1, count, stage, (move, move))[0])
+    move = optax.tree.scale(w1 / cosh, slope0)
+    return optax.tree.scale(blend, jax.lax.fori_loop(1, count, stage, (move, move))[0])

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
 from jaxdrop.numerics import linalg, trees
+from jaxdrop.numerics.branches import in_any_lane
 
 
 class RitzPair(NamedTuple):
@@ -87,7 +88,9 @@ def ritz_pairs(
         )
 
     def cycle(krylov: _Krylov) -> _Krylov:
-        krylov = jax.lax.fori_loop(jnp.where(krylov.cycles == 0, 0, kept), size, extend, krylov)
+        # Lanes start together. With a bound for each, every step would copy the whole basis.
+        filled = jnp.where(in_any_lane(krylov.cycles == 0), 0, kept)
+        krylov = jax.lax.fori_loop(filled, size, extend, krylov)
         values, vectors = jnp.linalg.eigh(krylov.projection, UPLO="L", symmetrize_input=False)
         order = slice(None, None, -1) if rank is None else jnp.argsort(rank(values))
         values, vectors = values[order][:kept], vectors[:, order][:, :kept]

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 import jax
+import optax
 from jaxtyping import Array, Float
-
-from jaxdrop.numerics import trees
 
 
 def bisect(function: Callable[[Array], Array], low: Array, high: Array) -> Float[Array, ""]:
@@ -13,6 +12,6 @@ def bisect(function: Callable[[Array], Array], low: Array, high: Array) -> Float
 
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] + ends[1]) / 2
-        return trees.where(function(middle) < 0, (middle, ends[1]), (ends[0], middle))
+        return optax.tree.where(function(middle) < 0, (middle, ends[1]), (ends[0], middle))
 
     return jax.lax.fori_loop(0, 60, halve, (low, high))[0]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxdrop.numerics.branches import without_rare_branches
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import is_concrete
 
@@ -46,3 +47,12 @@ def is_planned(value: Any) -> bool:
 def may_hold(condition: Any) -> bool:
     """Whether to run a rare stage. Under `jit` it always runs, so it must test again itself."""
     return not is_planned(condition) and (not is_concrete(condition) or bool(condition))
+
+
+def usual_case_first(kernel: Callable[..., Any], *arguments: Any) -> Job:
+    """The kernel's result. Its rare branches are compiled only once a concrete call needs one."""
+    if all(map(is_concrete, jax.tree.leaves(arguments))):
+        result, void = yield Request(without_rare_branches(kernel), arguments)
+        if void is None or not may_hold(void):
+            return result
+    return (yield Request(kernel, arguments))

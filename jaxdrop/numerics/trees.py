@@ -1,19 +1,25 @@
-"""Pytrees of arrays as vectors."""
+"""What `optax.tree` lacks for pytrees of arrays."""
 
-import operator
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
+
+# The most numbers that are stored in a compiled kernel. More are made in it.
+_LARGEST_CONSTANT = 2**16
+
+
+def _holds_floats(leaf: Any) -> bool:
+    planned = isinstance(leaf, jax.ShapeDtypeStruct) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return planned or eqx.is_inexact_array(leaf)
 
 
 def dtype_of(tree: Any) -> np.dtype:
     """The widest dtype among the leaves that are arrays of floats."""
-    return np.result_type(*(x.dtype for x in jax.tree.leaves(tree) if eqx.is_inexact_array(x)))
+    return np.result_type(*(x.dtype for x in jax.tree.leaves(tree) if _holds_floats(x)))
 
 
 def epsilon(tree: Any) -> float:
@@ -21,52 +27,31 @@ def epsilon(tree: Any) -> float:
     return float(jnp.finfo(dtype_of(tree)).eps)
 
 
-def inner(left: Any, right: Any) -> Float[Array, ""]:
-    return jax.tree.reduce(operator.add, jax.tree.map(jnp.vdot, left, right))
-
-
-def norm(tree: Any) -> Float[Array, ""]:
-    return jnp.sqrt(inner(tree, tree))
-
-
 def all_finite(tree: Any) -> Bool[Array, ""]:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def scale[Tree](factor: ArrayLike, tree: Tree) -> Tree:
-    return jax.tree.map(lambda leaf: factor * leaf, tree)
+def _hashed_positions(like: Array, seed: np.uint32) -> Array:
+    """Uniform entries of unit variance, from the integer hash that ends MurmurHash3.
 
-
-def add[Tree](left: Tree, right: Tree, times: ArrayLike = 1.0) -> Tree:
-    """`left + times * right`."""
-    return jax.tree.map(lambda a, b: a + times * b, left, right)
-
-
-def subtract[Tree](left: Tree, right: Tree) -> Tree:
-    return jax.tree.map(operator.sub, left, right)
-
-
-def where[Tree](condition: ArrayLike, if_true: Tree, if_false: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
-
-
-def normal_like[Tree](key: PRNGKeyArray, tree: Tree) -> Tree:
-    """Independent standard normal entries, shaped like `tree`."""
-    leaves, structure = jax.tree.flatten(tree)
-    keys = jax.random.split(key, len(leaves))
-    return jax.tree.map(
-        lambda key, leaf: jax.random.normal(key, leaf.shape, leaf.dtype),
-        jax.tree.unflatten(structure, keys),
-        tree,
-    )
+    It fuses into one kernel, where `jax.random` takes hundreds of operations.
+    """
+    bits = jnp.arange(like.size, dtype=jnp.uint32) + seed
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
+        bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    return (12**0.5 * (bits.astype(like.dtype) / 2.0**32 - 0.5)).reshape(like.shape)
 
 
 def generic_like[Tree](tree: Tree) -> Tree:
-    """A constant shaped like `tree` that shares no symmetry with it: a start for iterations."""
+    """Fixed values shaped like `tree` that share no symmetry with it: a start for iterations."""
     generator = np.random.default_rng(0)
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(generator.standard_normal(leaf.shape), leaf.dtype), tree
-    )
+
+    def draw(leaf: Array) -> Array:
+        if leaf.size > _LARGEST_CONSTANT:
+            return _hashed_positions(leaf, generator.integers(2**32, dtype=np.uint32))
+        return jnp.asarray(generator.standard_normal(leaf.shape), leaf.dtype)
+
+    return jax.tree.map(draw, tree)
 
 
 def generic_rows(generic: Float[Array, " n"], count: int) -> Float[Array, "count n"]:

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
@@ -48,8 +49,8 @@ class AbstractCoordinates(eqx.Module):
     def gradient_noise(self, state: Any) -> Float[Array, ""]:
         """How much the gradient changes when the state changes in its last digits."""
         jitter = jax.tree.map(jnp.multiply, state, trees.generic_like(state))
-        nearby = trees.add(state, jitter, trees.epsilon(state))
-        return trees.norm(trees.subtract(self.gradient(nearby), self.gradient(state)))
+        nearby = optax.tree.add_scale(state, trees.epsilon(state), jitter)
+        return optax.tree.norm(optax.tree.sub(self.gradient(nearby), self.gradient(state)))
 
     def top_curvature(self, state: Any, tolerance: float) -> RitzPair:
         """The Hessian's largest eigenvalue, to a relative `tolerance`."""

@@ -6,9 +6,10 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import models
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import finite
 from jaxdrop.problems.coordinates import AbstractCoordinates, plain_coordinates
@@ -87,7 +88,9 @@ class AbstractProblem(eqx.Module):
         """
         coordinates, state = plain_coordinates(self, w)
         curvature = coordinates.curvature_bound(state)
-        length = jnp.maximum(trees.norm(state), trees.norm(coordinates.gradient(state)) / curvature)
+        length = jnp.maximum(
+            optax.tree.norm(state), optax.tree.norm(coordinates.gradient(state)) / curvature
+        )
         length = jnp.where(length == 0, 1, length)
         return length, length * curvature
 

@@ -16,7 +16,7 @@ from jaxdrop.filters.sites import Layout
 from jaxdrop.numerics import chunks, models, tracing
 from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION, Lattice, draw_lattice, fast_key
-from jaxdrop.problems.footprint import measure
+from jaxdrop.problems.chunk_sizes import measure
 
 # The most evaluations of the loss, masks times examples, that an enumeration may take.
 MAX_EVALUATIONS = 2**28
@@ -59,7 +59,7 @@ class MaskedLoss:
         self.words = self.filter.word_count(self.layout)
         words = jax.ShapeDtypeStruct((self.words,), jnp.uint32)
         masks = jax.eval_shape(lambda words: self.filter.masks(words, self.layout), words)
-        self.footprint = measure(graph, self.layout, masks, batch, network.per_example)
+        self.chunk_sizes = measure(graph, self.layout, masks, batch, network.per_example)
 
     def _loss(self, w: Any, example: Any, key: PRNGKeyArray) -> Float[Array, ""]:
         own_key, loss_key = jax.random.split(key)
@@ -89,7 +89,7 @@ class MaskedLoss:
             return self._loss(*masked, jax.random.fold_in(key, index))
 
         count = self.batch_size or self.examples
-        return chunks.sum_over(loss, count, self.footprint.examples, data) / count
+        return chunks.sum_over(loss, count, self.chunk_sizes.examples, data) / count
 
     def unmasked(self, w: Any, index: Array) -> Float[Array, ""]:
         """The loss of one example, without masks."""
@@ -115,7 +115,7 @@ class MaskedLoss:
             loss = self._over_examples(w, lambda _: words, _any_key(), self.network.data)
             return chance.astype(loss.dtype) * loss
 
-        return chunks.sum_over(term, count, self.footprint.masks) + self._penalty(w)
+        return chunks.sum_over(term, count, self.chunk_sizes.masks) + self._penalty(w)
 
     def for_sampling(self) -> "MaskedLoss":
         """The derivative through a coin's threshold would be silently wrong, so it is refused."""

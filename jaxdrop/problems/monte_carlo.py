@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32, PRNGKeyArray
 
 from jaxdrop.filters.interface import Masks
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import models
 from jaxdrop.numerics.averages import Average, average
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
@@ -42,7 +43,7 @@ class Estimate(Result):
     samples: Int32[Array, ""]
 
     def detail(self) -> str:
-        error = trees.norm(self.standard_error)
+        error = optax.tree.norm(self.standard_error)
         short = self.status == int(Status.TOO_FEW_SAMPLES)
         return f"standard error {error:.2g} after {self.samples:,} samples" if short else ""
 
@@ -73,7 +74,7 @@ class Sampling(eqx.Module):
         first = self.samples if self.precision is None else min(self.samples, DEFAULT_SAMPLES)
         number, points = lattice_sizes(first) if self.stratify else (first, 1)
         key, masked = fast_key(key), masked.for_sampling()
-        at_once, chunk = masked.footprint.at_once(points, self.chunk_size)
+        at_once, chunk = masked.chunk_sizes.at_once(points, self.chunk_size)
 
         def draw(index: Array) -> Lattice | None:
             return masked.lattice(jax.random.fold_in(key, index), points)
@@ -95,7 +96,7 @@ class Sampling(eqx.Module):
             )
 
         def coarse(found: Average) -> Array:
-            error = trees.norm(found.standard_error())
+            error = optax.tree.norm(found.standard_error())
             return error > jnp.asarray(self.precision, error.dtype)
 
         def again(found: Average) -> Array:
@@ -103,7 +104,7 @@ class Sampling(eqx.Module):
 
         found = average(replicate, number, at_once, again=None if self.precision is None else again)
         status = first_status(
-            (~jnp.isfinite(trees.norm(constant(found.mean))), Status.INVALID_INPUT),
+            (~jnp.isfinite(optax.tree.norm(constant(found.mean))), Status.INVALID_INPUT),
             (self.precision is not None and coarse(found), Status.TOO_FEW_SAMPLES),
         )
         value, error = nan_if_failed(status, found.mean), constant(found).standard_error()

@@ -11,11 +11,6 @@ from jaxtyping import Array, Float, Int32
 from jaxdrop.numerics.status import Code, Result, Status, failed, nan_if_failed
 
 
-def minimizer_tolerance(array: Array) -> float:
-    """The relative distance within which weights count as a minimizer."""
-    return 1e-6 if array.dtype == jnp.float64 else 1e-3
-
-
 class Part(Code):
     """The block of the Hessian that an eigenvalue belongs to."""
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxdrop.numerics import chunks, models, trees
+from jaxdrop.numerics import chunks, models
 from jaxdrop.numerics.lattice import Lattice
 from jaxdrop.numerics.status import Status, failed
 from jaxdrop.problems.coordinates import plain_coordinates
@@ -68,7 +69,7 @@ class Sampled(AbstractProblem):
         fresh = dataclasses.replace(self.sampling, samples=samples).estimate(
             jax.random.fold_in(self.key, 2), self._masked(w), w, quantity
         )
-        return fresh.value, trees.scale(
+        return fresh.value, optax.tree.scale(
             (samples / self.sampling.samples) ** 0.5, fresh.standard_error
         )
 
@@ -79,11 +80,11 @@ class Sampled(AbstractProblem):
         """
         coordinates, state = plain_coordinates(self, w)
         mode = models.trainable(direction)
-        mode = trees.scale(1 / trees.norm(mode), mode)
+        mode = optax.tree.scale(1 / optax.tree.norm(mode), mode)
         third = jax.jvp(lambda x: coordinates.hessian_times(x, mode), (state,), (mode,))[1]
         # The small shift stands in for the pseudo-inverse: no mask has a slope along a symmetry.
         lever, _ = cg(
-            lambda x: trees.add(coordinates.hessian_times(state, x), x, value / 100),
+            lambda x: optax.tree.add_scale(coordinates.hessian_times(state, x), value / 100, x),
             third,
             tol=1e-3,
             maxiter=2000,
@@ -91,14 +92,14 @@ class Sampled(AbstractProblem):
 
         def eigenvalue(risk: Callable[[Any], Array], state: Any) -> Array:
             gradient, image = jax.jvp(jax.grad(risk), (state,), (mode,))
-            return trees.inner(mode, image) - trees.inner(lever, gradient)
+            return optax.tree.vdot(mode, image) - optax.tree.vdot(lever, gradient)
 
         fresh, error = self._on_fresh_masks(w, eigenvalue)
         return jnp.abs(fresh - value) + _STANDARD_ERRORS * error
 
     def _stationary_within_error(self, w: Any) -> Bool[Array, ""]:
         gradient, error = self._on_fresh_masks(w, lambda risk, state: jax.grad(risk)(state))
-        return trees.norm(gradient) <= _STANDARD_ERRORS * trees.norm(error)
+        return optax.tree.norm(gradient) <= _STANDARD_ERRORS * optax.tree.norm(error)
 
     def analyse(self, w: Any, symmetries: Any = None, **options: Any) -> Analysis:
         spectrum, mode, normal_part = super().analyse(w, symmetries, **options)

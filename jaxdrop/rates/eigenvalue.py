@@ -5,12 +5,14 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import models
 from jaxdrop.numerics.calls import call, precise, raise_on_failure
 from jaxdrop.numerics.checks import as_count, finite, is_concrete
 from jaxdrop.numerics.derivatives import constant, without_derivative
+from jaxdrop.numerics.stages import complete, usual_case_first
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.coordinates import plain_coordinates
 from jaxdrop.problems.curvature.analysis import by_size
@@ -38,7 +40,7 @@ def _rayleigh_quotient_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
     def quotient(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
         (coordinates, state), mode = plain_coordinates(problem, w), models.trainable(direction)
-        return trees.inner(mode, coordinates.hessian_times(state, mode))
+        return optax.tree.vdot(mode, coordinates.hessian_times(state, mode))
 
     return value, eqx.filter_jvp(quotient, (problem, w), tuple(tangents[1:3]))[1]
 
@@ -62,7 +64,7 @@ def _call_then_scan(kernel: Any, problem: AbstractProblem, w: Any, *args: Any, t
     The scan is a tenth of a rate's time and a copy from the device, so it waits for a failure.
     """
     w = shaped(problem, w)
-    result = call(kernel, problem, w, *args, throw=False)
+    result = complete(usual_case_first(kernel, problem, w, *args))
     if not is_concrete(result.status) or np.asarray(result.status).max() > Status.EXTRA_ZEROS:
         finite("weights", w)
         raise_on_failure(result, throw)

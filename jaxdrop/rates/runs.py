@@ -9,11 +9,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import PRNGKeyArray
 
 from jaxdrop.filters.bernoulli import DropConnect, Dropout
 from jaxdrop.filters.mixture import Mixture
-from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_floats, as_scalar, finite
 from jaxdrop.problems.linear.deep import DeepLinear
@@ -111,7 +111,7 @@ def _rescaled(x: Any, y: Any, whitening: Whitening | None, inputs: str, center: 
 def _layers(key: PRNGKeyArray, std: Any, sizes: tuple[int, ...], uniform: bool, bias: bool) -> Any:
     """Uniform matrices have `std` times the range that PyTorch gives them. Biases start at zero."""
     matrices = [jnp.zeros((out, inputs), std.dtype) for inputs, out in itertools.pairwise(sizes)]
-    scores = trees.normal_like(key, matrices)
+    scores = optax.tree.random_like(key, matrices)
     if uniform:
         scores = [jax.lax.erf(z / 2**0.5) / z.shape[1] ** 0.5 for z in scores]
     return tuple((std * z, jnp.zeros_like(z[:, 0])) if bias else std * z for z in scores)

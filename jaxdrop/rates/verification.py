@@ -1,8 +1,7 @@
 """Both rates for the limit that a run really reaches."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
 from jaxdrop.numerics.calls import compiling_together, raise_on_failure
 from jaxdrop.numerics.checks import as_scalar
-from jaxdrop.numerics.stages import Job, Request, complete, may_hold
+from jaxdrop.numerics.stages import Job, Request, complete, may_hold, usual_case_first
 from jaxdrop.numerics.status import Result, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
@@ -26,13 +25,20 @@ DEFAULT_TOLERANCE = 1e-3
 _GRADIENTS_PER_REPORT = 1000
 
 
+class Pieces(NamedTuple):
+    """A flow is cut after about this many `gradients`, to report its `progress`."""
+
+    gradients: int
+    progress: Callable[[str], None]
+
+
 class Verification(Result):
     """The rate at a run's limit, three ways. If any stage fails, both rates are NaN.
 
     Attributes:
         eigenvalue: the exact rate; `rate` has its details.
         simulated: the measured rate, with the absolute error `simulated_error`.
-        linearised: whether that was so slow that it had to be timed under the linearised flow.
+        linearised: whether that was timed under the linearised flow: in float32, or if very slow.
         window_fit: the published estimate. It is NaN for a run that starts at its limit.
         difference: `|simulated - eigenvalue| / eigenvalue`.
         agrees: whether that is within the tolerance, plus both sampling errors if there are any.
@@ -81,41 +87,48 @@ def compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: An
     )
 
 
-def eigenvalue_at_limit(problem: AbstractProblem, run: Trajectory) -> Job:
-    """`sharp_rate` where `run` has converged. NaN spares the work where it has not."""
-    failure = may_hold(run.status)  # a run has no caveats
-    limit = (yield Request(nan_if_failed, (run.status, run.weights))) if failure else run.weights
-    return (yield Request(sharp_rate_kernel, (problem, limit, None)))
-
-
-def _both_rates(
-    key: PRNGKeyArray,
+def rates_from_start(
+    key: Any,
     problem: AbstractProblem,
     w0: Any,
     settings: Settings,
-    tolerance: Any,
-    progress: Callable[[str], None] | None,
+    pieces: Pieces | None,
+    *,
+    eigenvalue: bool = True,
+    simulated: bool = True,
 ) -> Job:
+    """The flow, its limit and the rates there: the job of `verify`, the command and each sweep row.
+
+    It returns the trajectory and the two rates, with `None` for one that is not asked for.
+    """
+
     def limit(problem: AbstractProblem, start: Any) -> Job:
         flow = problem, start, settings, DEFAULT_RECORDS, None
-        return (
-            to_limit_in_pieces(_GRADIENTS_PER_REPORT, progress, *flow)
-            if progress
-            else to_limit(*flow)
-        )
+        return to_limit_in_pieces(*pieces, *flow) if pieces else to_limit(*flow)
 
-    report = progress or (lambda text: None)
-    run = yield from limit(problem, w0)
-    report("rate by eigenvalue")
-    rate = yield from eigenvalue_at_limit(problem, run)
+    def unless_failed(status: Any, w: Any) -> Job:
+        """NaN ends the next stage at once."""
+        return (yield Request(nan_if_failed, (status, w))) if may_hold(status) else w
+
+    report = pieces.progress if pieces else lambda text: None
+    run, rate = (yield from limit(problem, w0)), None
+    if eigenvalue:
+        report("rate by eigenvalue")
+        end = yield from unless_failed(run.status, run.weights)
+        rate = yield from usual_case_first(sharp_rate_kernel, problem, end, None)
+    if not simulated:
+        return run, rate, None
     witness, its_run = problem.witness(key), run
     if witness is not problem:
-        # Without a rate there is nothing to witness, and NaN ends the flow at once.
-        start = yield Request(nan_if_failed, (rate.status, run.weights))
+        start = yield from unless_failed((rate or run).status, run.weights)
         its_run = yield from limit(witness, start)
     report("rate by simulation")
-    simulated = yield from rate_at_limit(key, witness, its_run)
-    return (yield Request(compare, (run, rate, simulated, tolerance)))
+    return run, rate, (yield from rate_at_limit(key, witness, its_run, rate and rate.status))
+
+
+def _compared(tolerance: Any, *arguments: Any) -> Job:
+    results = yield from rates_from_start(*arguments)
+    return (yield Request(compare, (*results, tolerance)))
 
 
 def verify(
@@ -143,7 +156,11 @@ def verify(
     """
     w0, settings = checked(problem, w0), Settings(max_steps=max_steps)
     tolerance = as_scalar("tolerance", tolerance)
-    job = functools.partial(_both_rates, key, problem, w0, settings, tolerance)
+
+    def job(report: Callable[[str], None] | None) -> Job:
+        pieces = None if report is None else Pieces(_GRADIENTS_PER_REPORT, report)
+        return _compared(tolerance, key, problem, w0, settings, pieces)
+
     if progress:
         progress("compiling")
     with compiling_together((key, problem, w0, tolerance)) as prepare:

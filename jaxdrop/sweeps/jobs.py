@@ -8,18 +8,16 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxdrop.dynamics.convergence import to_limit_in_pieces
 from jaxdrop.dynamics.descent import gradient_descent
 from jaxdrop.dynamics.settings import Settings
-from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
+from jaxdrop.dynamics.trajectory import Trajectory
 from jaxdrop.numerics.stages import Job, Request
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.results import Part
 from jaxdrop.rates.published import explicit_rate, window_fit, window_fit_kernel
 from jaxdrop.rates.runs import FILTERS, FilterName, Model, Run
-from jaxdrop.rates.simulation.witness import rate_at_limit
-from jaxdrop.rates.verification import compare, eigenvalue_at_limit
+from jaxdrop.rates.verification import Pieces, compare, rates_from_start
 from jaxdrop.sweeps.grid import DescentProtocol, Grid, Measure
 
 _GRADIENTS_PER_SLICE = 10_000
@@ -41,15 +39,15 @@ def _summary(run: Trajectory, rate: Any, simulated: Any, tolerance: Array) -> di
 
 
 def _flow(problem: AbstractProblem, w0: Any, key: Array, grid: Grid) -> Job:
-    flow = problem, w0, Settings(), DEFAULT_RECORDS, None
-    run = yield from to_limit_in_pieces(_GRADIENTS_PER_SLICE, lambda text: None, *flow)
-    rate = simulated = None
-    if Measure.EIGENVALUE in grid.rates:
-        rate = yield from eigenvalue_at_limit(problem, run)
-    if Measure.SIMULATED in grid.rates:
-        # The simulation costs about as much as the flow was long.
-        cost = float(np.nan_to_num(run.times[-1]))
-        simulated = yield from rate_at_limit(jax.random.key_data(key), problem, run, cost)
+    run, rate, simulated = yield from rates_from_start(
+        jax.random.key_data(key),
+        problem,
+        w0,
+        Settings(),
+        Pieces(_GRADIENTS_PER_SLICE, lambda text: None),
+        eigenvalue=Measure.EIGENVALUE in grid.rates,
+        simulated=Measure.SIMULATED in grid.rates,
+    )
     row = yield Request(_summary, (run, rate, simulated, np.asarray(grid.tolerance)))
     row = jax.tree.map(lambda value: value.item(), row)
     if "part" in row:

@@ -12,13 +12,12 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop.numerics.checks import as_count
-from jaxdrop.numerics.status import Status
 from jaxdrop.rates.runs import FilterName, Inputs, Task, run_of
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
 from jaxdrop.sweeps import folder
-from jaxdrop.sweeps.fleet import Fleet, from_first_process
 from jaxdrop.sweeps.grid import DescentProtocol, Grid, Measure
 from jaxdrop.sweeps.jobs import measure
+from jaxdrop.sweeps.scheduler import Scheduler, from_first_process
 
 # A CPU gains nothing from a batch, whose lanes all take as many stages as the stiffest.
 _ACCELERATOR_LANES = 64
@@ -44,12 +43,10 @@ def run_grid(
     else:
         identity = folder.in_own_units(np.asarray(moments.compressed))
         runs[-1][0].sizes(moments, grid.depths[-1])  # the largest, refused before any is run
-    if Measure.SIMULATED in grid.rates and identity.dtype != np.float64:
-        raise ValueError(f"the simulated rate needs float64: {Status.NEEDS_FLOAT64.message}")
     if lanes is None:
         share = -(-len(runs) // (len(grid.widths) * len(grid.models()) * jax.device_count()))
         lanes = 1 if jax.default_backend() == "cpu" else min(share, _ACCELERATOR_LANES)
-    fleet = Fleet(as_count("lanes", lanes))
+    scheduler = Scheduler(as_count("lanes", lanes))
     rows: list[folder.Row] = []
     record = folder.describe(grid, identity, data)
     if out is not None:
@@ -70,7 +67,9 @@ def run_grid(
             left, lambda run: (run[0].width, run[1].depth)
         ):
             report(f"{len(rows):,} of {len(runs):,} runs; compiling for width {width}")
-            for row in fleet.complete(measure(target, moments, *run, grid) for run in same_shape):
+            for row in scheduler.complete(
+                measure(target, moments, *run, grid) for run in same_shape
+            ):
                 rows.append(row)
                 if time.monotonic() >= due:
                     save()

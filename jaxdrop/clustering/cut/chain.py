@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.clustering.cut.gibbs import Rows, counts_of, redraw_labels
@@ -17,7 +18,6 @@ from jaxdrop.clustering.cut.model import (
     link_terms,
 )
 from jaxdrop.clustering.cut.truncated import TRIES, redraw_log_gamma
-from jaxdrop.numerics import trees
 
 _METROPOLIS_STEPS, _METROPOLIS_SCALE = 20, 0.1
 
@@ -62,7 +62,7 @@ def _redraw_etas(uniforms: Array, setting: Setting, state: State) -> Array:
         high = free.at[0].set((old[1:] + state.log_ratios).min())
         single = old, shapes, log_rates, low, high
         common = 0 * old, shapes.sum(), jax.nn.logsumexp(old + log_rates), -free, free
-        drawn = jax.vmap(redraw_log_gamma)(uniforms, *trees.where(index == 2, common, single))
+        drawn = jax.vmap(redraw_log_gamma)(uniforms, *optax.tree.where(index == 2, common, single))
         new = jnp.where(is_first == (index == 0), drawn, old)
         return jnp.where(index == 2, old + drawn[0], new), None
 

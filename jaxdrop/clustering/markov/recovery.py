@@ -123,6 +123,6 @@ def recover(
     found = improve(matrix, start, rounds=rounds, robust=robust)
     if robust:
         second, damped = _embedded_labels(matrix, clusters, seed, True), matrix.log1p()
-        rival = improve(matrix, second, rounds=rounds)
-        found = max(found, rival, key=lambda one: _shared_information(damped, one.labels))
+        other = improve(matrix, second, rounds=rounds)
+        found = max(found, other, key=lambda one: _shared_information(damped, one.labels))
     return start, found

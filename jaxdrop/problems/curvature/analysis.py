@@ -11,13 +11,14 @@ from jaxtyping import Array, Float
 
 from jaxdrop.numerics import models
 from jaxdrop.numerics.status import nan_if_failed
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.dense import DENSE_BY_DEFAULT, Dense, check_dense_size
 from jaxdrop.problems.curvature.interface import AbstractCurvature, Found
 from jaxdrop.problems.curvature.matrix_free import MatrixFree
 from jaxdrop.problems.curvature.products import Operator, Vector
 from jaxdrop.problems.curvature.stationary import Stationary, polish
 from jaxdrop.problems.curvature.verdict import newton_along, verdict
-from jaxdrop.problems.results import Mode, Part, Spectrum, minimizer_tolerance
+from jaxdrop.problems.results import Mode, Part, Spectrum
 
 
 class Analysis(NamedTuple):
@@ -51,7 +52,7 @@ def orthonormal_rows(symmetries: Any, state: Any) -> Float[Array, "known n"]:
         )
     rows = jax.vmap(lambda direction: ravel_pytree(direction)[0])(symmetries).astype(like.dtype)
     _, singular, basis = jnp.linalg.svd(rows, full_matrices=False)
-    return jnp.where((singular > 10 * minimizer_tolerance(like) * singular[0])[:, None], basis, 0)
+    return jnp.where((singular > 10 * tolerances(like).minimizer * singular[0])[:, None], basis, 0)
 
 
 def _normal_part(curvature: AbstractCurvature, found: Found) -> Operator:

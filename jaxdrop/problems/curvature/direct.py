@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
@@ -82,7 +83,7 @@ class AbstractDirect(AbstractCurvature):
         def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = jnp.sqrt(ends[0]) * jnp.sqrt(ends[1])
             under = self._count(-middle, -level) <= zeros
-            return trees.where(under, (middle, ends[1]), (ends[0], middle))
+            return optax.tree.where(under, (middle, ends[1]), (ends[0], middle))
 
         # Widened, since elimination is a congruence that the bounds do not know of.
         ends = least * low / _BRACKET**2, high * _BRACKET**2

@@ -9,10 +9,10 @@ from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32
 
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.products import Operator, Vector, hessian_times
 from jaxdrop.problems.curvature.scaling import Scaling, equilibrate, normalised
 from jaxdrop.problems.curvature.stationary import Stationary
-from jaxdrop.problems.results import minimizer_tolerance
 
 MOST_CG_STEPS = 10_000
 
@@ -99,7 +99,7 @@ class AbstractCurvature(abc.ABC):
         step, _ = cg(
             lambda vector: self.times(vector / at.scales) / at.scales,
             at.residual / at.scales / slope,
-            tol=jnp.maximum(minimizer_tolerance(slope) ** 0.5, at.noise / 2 / slope),
+            tol=jnp.maximum(tolerances(slope).minimizer ** 0.5, at.noise / 2 / slope),
             maxiter=min(20 * len(self.point), MOST_CG_STEPS),
         )
         return slope * step / at.scales

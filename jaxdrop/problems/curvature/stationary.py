@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float
 
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.products import Operator, Vector, hessian_times
 from jaxdrop.problems.curvature.scaling import Scaling, scaled_length, spread
-from jaxdrop.problems.results import minimizer_tolerance
 
 # A point and its gradient.
 Iterate = tuple[Array, Array]
@@ -57,13 +58,12 @@ class Stationary:
     @property
     def zero_level(self) -> Float[Array, ""]:
         """How far a scaled zero eigenvalue may be off: the gradient times the minimizers' bend."""
-        margin = 100 if self.point.dtype == jnp.float64 else 10
-        return margin * (self.slope + self.noise) / self.length
+        return tolerances(self.point).zero_margin * (self.slope + self.noise) / self.length
 
     @property
     def least_gap(self) -> float:
         """How many times the zero level an eigenvalue must be to count as resolved."""
-        return 1e3 if self.point.dtype == jnp.float64 else 1e2
+        return tolerances(self.point).least_gap
 
     def hessian(self, vector: Vector) -> Vector:
         return hessian_times(self.gradient, self.point, vector)
@@ -73,7 +73,7 @@ def polish(
     gradient: Operator, start: Vector, scaling: Scaling, newton_step: Callable[[Stationary], Vector]
 ) -> Stationary:
     """A few Newton steps from `start`, if it is close enough to a stationary point."""
-    epsilon, tolerance = trees.epsilon(start), minimizer_tolerance(start)
+    epsilon, tolerance = trees.epsilon(start), tolerances(start).minimizer
     scales, idle = scaling
     length = scaled_length(scales, start)
     jittered = start * (1 + epsilon * trees.generic_like(start))
@@ -108,6 +108,6 @@ def polish(
         # A step along a bent valley raises the gradient, and the next one removes that.
         latest = point, gradient(point)
         better = at.steepness(latest[1]) < at.steepness(best[1])
-        return latest, trees.where(better, latest, best), steps + 1
+        return latest, optax.tree.where(better, latest, best), steps + 1
 
     return moved_to(*jax.lax.while_loop(going, newton, ((start, first),) * 2 + (jnp.int32(0),))[1])

@@ -6,10 +6,10 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.interface import AbstractCurvature, Found
 from jaxdrop.problems.curvature.products import Vector, hessian_rows, hessian_times
 from jaxdrop.problems.curvature.stationary import Stationary
-from jaxdrop.problems.results import minimizer_tolerance
 
 _RETURN_STEPS = 8
 # How many times its uncertainty a figure must be to count as not zero.
@@ -104,7 +104,7 @@ def verdict(
     step = newton_along(at, found)
     remaining = jnp.fmax(at.slope / jnp.abs(found.least), at.size(step))
     # A gradient at its rounding says nothing of the way that is left.
-    unfinished = (remaining > minimizer_tolerance(level) * at.length) & (at.slope > 10 * at.noise)
+    unfinished = (remaining > tolerances(level).minimizer * at.length) & (at.slope > 10 * at.noise)
     # Close to the bottom of `w^4` the gradient is tiny too, but the curvature keeps falling.
     here, there = _curvatures(
         at, jnp.stack([at.point, at.point - step]), jnp.stack([found.direction] * 2)
@@ -114,9 +114,9 @@ def verdict(
     if len(known):
         bends = jnp.sum(known * hessian_rows(at.gradient, at.point, known), axis=1)
         lifted = jnp.any(jnp.abs(bends) > at.least_gap * level * jax.vmap(at.size)(known) ** 2)
-    # In float32 real problems have eigenvalues under the zero level: weight decay makes them.
     trusted = jnp.sum(at.idle, dtype=jnp.int32) + jnp.sum(known.any(axis=1), dtype=jnp.int32)
-    doubtful = dtype != jnp.float64 and found.zeros > jnp.maximum(trusted, found.trusted_zeros)
+    trusted = jnp.maximum(trusted, found.trusted_zeros)
+    doubtful = not tolerances(level).tells_zeros and found.zeros > trusted
     return first_status(
         (~jnp.isfinite(at.slope + at.length), Status.INVALID_INPUT),
         (_has_kink(at), Status.KINK),

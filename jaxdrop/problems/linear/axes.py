@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdrop.filters.interface import Moments
 from jaxdrop.numerics import linalg, trees
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.linear.layers import Noise
 
 
@@ -59,8 +60,7 @@ def principal_axes(
 
     dependent = jnp.sum(kept) < jnp.sum(sizes > 0)
     turn = trees.epsilon(x) * jnp.max(sizes) / jnp.min(sizes, where=sizes > 0, initial=jnp.inf)
-    # In float32, columns that differ in their last digits are too common to call them equal.
-    unsure = dependent & ((turn > 1e-3) | (x.dtype != jnp.float64))
+    unsure = dependent & ((turn > 1e-3) | (not tolerances(x).tells_zeros))
     return Axes(
         rotation,
         jnp.where(kept, roots**2, 0),

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -68,7 +69,7 @@ def _loss(w: tuple[Any, ...], example: tuple[Array, Array]) -> Float[Array, ""]:
 
 def _decay(strength: Any, w: tuple[Any, ...]) -> Float[Array, ""]:
     matrices = [layers.parts(layer)[0] for layer in w]
-    return jnp.asarray(strength, trees.dtype_of(w)) * trees.inner(matrices, matrices)
+    return jnp.asarray(strength, trees.dtype_of(w)) * optax.tree.vdot(matrices, matrices)
 
 
 class DeepLinear(AbstractProblem):

@@ -22,6 +22,7 @@ from jaxtyping import Array, Float
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.linalg import divide_or_zero, graded_eigh
 from jaxdrop.numerics.status import Status, at_precision, first_status
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.direct import AbstractDirect, Condensed
 from jaxdrop.problems.curvature.interface import Found
 from jaxdrop.problems.curvature.matrix_free import DEFAULT_COUNT
@@ -186,7 +187,7 @@ class Eliminated(AbstractDirect):
         scaled = jnp.concatenate([pivots, jnp.linalg.eigvalsh(complement)])
         found = self.certified(at, scaled, count or DEFAULT_COUNT)
         # Inputs that nearly express the constant would make the first bias look like a zero.
-        exact = 1e3 * trees.epsilon(level) if level.dtype == jnp.float64 else -1
+        exact = 1e3 * trees.epsilon(level) if tolerances(level).tells_zeros else -1
         hidden = (self.axes.constant < at.least_gap * level) & (
             jnp.sqrt(self.axes.constant) > exact
         )

@@ -14,7 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from jaxdrop.numerics import linalg, trees
+from jaxdrop.numerics.branches import either
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.results import Part
 from jaxdrop.problems.shallow.constraints import Constraints, group_count, orthogonal_groups
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, joined, listed, rounding_error
@@ -100,13 +102,13 @@ def _inverse_gram(point: Point, constraints: Constraints, vector: Residuals) -> 
 
 
 def slowest_core_mode(
-    point: Point, rival: Float[Array, ""]
+    point: Point, competitor: Float[Array, ""]
 ) -> tuple[Eigenvalues, Weights, Int32[Array, ""]]:
     """The core's smallest non-zero eigenvalue zeta_W, its direction, and the extra zeros.
 
     Lanczos runs on the inverse. There the wanted value is the largest and the null vectors are
     at the far end, so rounding cannot bring back a false zero, and stiffness costs nothing.
-    A value well above `rival` is left rough, with its error to match.
+    A value well above `competitor` is left rough, with its error to match.
     """
     constraints, frame = Constraints(point), point.frame
     groups, rotation = group_count(constraints.together), constraints.rotation
@@ -118,17 +120,17 @@ def slowest_core_mode(
         top = top_eigenpair(
             functools.partial(_inverse_gram, point, constraints),
             trees.generic_like(Residuals(rotation, frame[0], mismatch)),
-            tolerance=1e-7 if frame.dtype == jnp.float64 else 1e-5,
+            tolerance=tolerances(frame).ritz_value,
             size=24,
             orthogonal_to=null if mismatch is None else None,
-            ignore_below=1 / rival,
+            ignore_below=1 / competitor,
         )
         product, lengths, mismatch = _without_null_vectors(point, constraints, top.vector)
         mismatch = jnp.zeros_like(frame) if mismatch is None else mismatch
         return top._replace(vector=Residuals(rotation @ product @ rotation.T, lengths, mismatch))
 
     # At a regular balanced point R decouples, and none of its eigenvalues is the smallest.
-    top = jax.lax.cond(point.balanced & (groups == 1), lambda: search(None), lambda: search(frame))
+    top = either(point.balanced & (groups == 1), lambda: search(None), lambda: search(frame))
     value = 1 / top.value
     error = value * top.residual / top.value + rounding_error(point.shrinkage.singular[0] + value)
     common, difference = _lift(point, top.vector)

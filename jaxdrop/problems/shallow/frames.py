@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.branches import replaced_if
 from jaxdrop.numerics.linalg import divide_or_zero, sqrt_or_zero
 
 
@@ -16,9 +17,8 @@ def fit_rows(matrix: Float[Array, "r f"], shrunk: Float[Array, " r"]) -> Float[A
     lengths = jnp.sqrt(shrunk)[:, None]
     excess, fitted = matrix @ matrix.T - jnp.diag(shrunk), (lengths > 0) & (lengths.T > 0)
 
-    def to_first_order() -> Array:
-        stretch = divide_or_zero(excess, shrunk[:, None] + shrunk[None], fitted)
-        return jnp.where(lengths > 0, matrix - stretch @ matrix, 0)
+    stretch = divide_or_zero(excess, shrunk[:, None] + shrunk[None], fitted)
+    to_first_order = jnp.where(lengths > 0, matrix - stretch @ matrix, 0)
 
     def by_svd() -> Array:
         tall, _, small = jnp.linalg.svd((lengths * matrix).T, full_matrices=False)
@@ -26,7 +26,7 @@ def fit_rows(matrix: Float[Array, "r f"], shrunk: Float[Array, " r"]) -> Float[A
 
     # At a minimizer the second order is under rounding, and the SVD would be a tenth of a rate.
     near = jnp.sum(divide_or_zero(excess, lengths * lengths.T, fitted) ** 2) < trees.epsilon(matrix)
-    return jax.lax.cond(near, to_first_order, by_svd)
+    return replaced_if(~near, by_svd, to_first_order)
 
 
 def equalize_columns(matrix: Float[Array, "r f"]) -> Float[Array, "r f"]:

@@ -6,9 +6,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import lineax as lx
+import optax
 from jaxtyping import Array, Float, Int32
 
-from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import (
     Status,
@@ -63,7 +63,7 @@ def _tangent_part(geometry: Geometry, change: Weights) -> Weights:
     change = jax.tree.map(lambda leaf: leaf.astype(geometry.error.dtype), change)
     # The factor blanks a failure, and keeps the map linear so that it can be transposed.
     factor = nan_if_failed(geometry.status, jnp.ones_like(geometry.error))
-    return trees.scale(factor, geometry.projector.tangent(change))
+    return optax.tree.scale(factor, geometry.projector.tangent(change))
 
 
 def _normal_part(geometry: Geometry, change: Weights) -> Weights:

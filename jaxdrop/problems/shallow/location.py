@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg, trees
+from jaxdrop.numerics.branches import rarely
 from jaxdrop.numerics.status import Status, at_precision, first_status
-from jaxdrop.problems.results import minimizer_tolerance
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import fit_rows
 from jaxdrop.problems.shallow.point import Point, nearby_point
@@ -53,7 +55,7 @@ def _unfitted_squares(
 ) -> Float[Array, " f"]:
     """Each vector's squared length outside the fitted directions, from a few generic probes.
 
-    A difference of squares would lose half the digits, and a full projection rivals the SVD's cost.
+    A difference of squares would lose half the digits, and a full projection costs an SVD.
     """
     probes = trees.generic_like(jnp.zeros((len(basis), _PROBES), basis.dtype))
     fitted = (linalg.transposed(probes) @ basis[:, : len(core)]) @ core
@@ -90,12 +92,12 @@ def locate(shrinkage: Shrinkage, w: Weights) -> Location:
         # Without dropout, any factorisation of the product is a minimizer.
         misfit = jnp.linalg.norm(w.w2 @ w.w1 - shrinkage.product())
         size = jnp.linalg.norm(shrinkage.shrunk)
-        return misfit / jnp.maximum(trees.norm(w), jnp.sqrt(size)), misfit / size
+        return misfit / jnp.maximum(optax.tree.norm(w), jnp.sqrt(size)), misfit / size
 
-    distance, defect = jax.lax.cond(shrinkage.penalty == 0, unfiltered, filtered)
+    distance, defect = rarely(shrinkage.penalty == 0, unfiltered, filtered())
     status = first_status(
         (~jnp.isfinite(defect + shrinkage.penalty), Status.INVALID_INPUT),
         (shrinkage.on_threshold, at_precision(defect.dtype, Status.NOT_EXPONENTIAL)),
-        (defect > minimizer_tolerance(defect), Status.NOT_A_MINIMIZER),
+        (defect > tolerances(defect).minimizer, Status.NOT_A_MINIMIZER),
     )
     return Location(point, core, distance, status)

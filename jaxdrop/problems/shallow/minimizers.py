@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.problems.interface import checked
@@ -68,7 +68,9 @@ def _sample_weights(
         around = Weights(
             jnp.zeros((problem.width, inputs), dtype), jnp.zeros((outputs, problem.width), dtype)
         )
-    return trees.add(around, trees.normal_like(key, around), jnp.asarray(std, around.w1.dtype))
+    return optax.tree.add_scale(
+        around, jnp.asarray(std, around.w1.dtype), optax.tree.random_like(key, around)
+    )
 
 
 def sample_weights(

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.interface import checked
-from jaxdrop.problems.results import minimizer_tolerance
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import equalize_columns, fit_rows
 from jaxdrop.problems.shallow.outer import outer_zeros
@@ -78,26 +79,26 @@ def _onto_factorizations(
     def correct(carry: tuple[Weights, Array]) -> tuple[Weights, Array]:
         w, count = carry
         move = Factorization(shrinkage, w).least_change(product - w.w2 @ w.w1, misfit(w))
-        return trees.add(w, move), count + 1
+        return optax.tree.add(w, move), count + 1
 
     w, _ = jax.lax.while_loop(off, correct, (w, jnp.array(0)))
-    fits = misfit(w) <= minimizer_tolerance(product) * jnp.linalg.norm(product)
-    w = trees.scale(jnp.where(fits, 1, jnp.nan), w)
+    fits = misfit(w) <= tolerances(product).minimizer * jnp.linalg.norm(product)
+    w = optax.tree.scale(jnp.where(fits, 1, jnp.nan), w)
     return w, lambda change: unfiltered_tangent(Factorization(shrinkage, w), change)
 
 
 def _nearest_minimizer(problem: ShallowLinear, goal: Weights) -> NearestMinimizer:
     shrinkage = align_ties(problem.shrinkage(goal.w1.dtype)[0], goal)
     epsilon = trees.epsilon(goal)
-    rounding = 16 * epsilon * (trees.norm(goal) + jnp.sqrt(jnp.sum(shrinkage.shrunk)))
+    rounding = 16 * epsilon * (optax.tree.norm(goal) + jnp.sqrt(jnp.sum(shrinkage.shrunk)))
 
     def land(onto: Callable, w: Weights, first: Array) -> _Iterate:
         w, tangent = onto(shrinkage, w, first)
-        gap = trees.subtract(goal, w)
-        return _Iterate(w, trees.norm(gap), tangent(gap))
+        gap = optax.tree.sub(goal, w)
+        return _Iterate(w, optax.tree.norm(gap), tangent(gap))
 
     def settled(iterate: _Iterate, tolerance: float) -> Bool[Array, ""]:
-        return trees.norm(iterate.pull) <= tolerance * iterate.distance + rounding
+        return optax.tree.norm(iterate.pull) <= tolerance * iterate.distance + rounding
 
     def going(search: _Search) -> Bool[Array, ""]:
         done = settled(search.best, epsilon**0.5) | ~(search.step > epsilon**0.5)
@@ -105,7 +106,7 @@ def _nearest_minimizer(problem: ShallowLinear, goal: Weights) -> NearestMinimize
 
     def improve(search: _Search) -> _Search:
         best, first = search.best, search.iterations == 0
-        w = trees.add(best.weights, best.pull, search.step)
+        w = optax.tree.add_scale(best.weights, search.step, best.pull)
         trial = jax.lax.cond(
             shrinkage.penalty == 0,
             lambda: land(_onto_factorizations, w, first),
@@ -113,13 +114,13 @@ def _nearest_minimizer(problem: ShallowLinear, goal: Weights) -> NearestMinimize
         )
         better = trial.distance <= best.distance + rounding
         # Barzilai and Borwein's step: far from the manifold, its curvature slows a unit step.
-        relief = trees.subtract(best.pull, trial.pull)
-        step = search.step * trees.inner(best.pull, relief) / trees.inner(relief, relief)
+        relief = optax.tree.sub(best.pull, trial.pull)
+        step = search.step * optax.tree.vdot(best.pull, relief) / optax.tree.vdot(relief, relief)
         step = jnp.where(step > 0, jnp.minimum(step, 1e3), jnp.where(first, 1, 2 * search.step))
         step = jnp.where(better, step, search.step / 4)
-        return _Search(trees.where(better, trial, best), step, search.iterations + 1)
+        return _Search(optax.tree.where(better, trial, best), step, search.iterations + 1)
 
-    unknown = _Iterate(goal, jnp.full_like(rounding, jnp.inf), trees.scale(0, goal))
+    unknown = _Iterate(goal, jnp.full_like(rounding, jnp.inf), optax.tree.scale(0, goal))
     start = _Search(unknown, jnp.zeros_like(rounding), jnp.array(0))
     best = jax.lax.while_loop(going, improve, start).best
     # The distance is stationary, so its error is of second order in what pull is left.

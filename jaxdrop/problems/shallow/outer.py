@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg
+from jaxdrop.numerics.branches import either
 from jaxdrop.problems.results import Part
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, joined, listed, rounding_error
 from jaxdrop.problems.shallow.point import Point
@@ -80,7 +81,7 @@ def outer_eigenvalues(point: Point, core: Core, indices: Int32[Array, " k"]) -> 
     def tail(index: Array) -> Eigenvalues:
         present = exists(index)
         shift = 2 * shrinkage.singular[index]
-        values = jax.lax.cond(
+        values = either(
             point.balanced | ~present,
             lambda: jnp.sort(jnp.concatenate([closed_form - shift, closed_form + shift])),
             lambda: jnp.linalg.eigvalsh(_tail_block(shrinkage, core, index)),
@@ -88,15 +89,15 @@ def outer_eigenvalues(point: Point, core: Core, indices: Int32[Array, " k"]) -> 
         positive = jnp.arange(2 * width, dtype=jnp.int32) >= _tail_zeros(shrinkage, index)
         return listed(values, rounding_error(values[-1]), present & positive, Part.TAIL)
 
-    unused = jax.lax.cond(
+    unused = either(
         point.balanced | (spare == 0),
         lambda: closed_form,
         lambda: jnp.linalg.eigvalsh(_unused_block(shrinkage, core)),
     )
-    tails = jax.lax.cond(
-        exists(indices).any(),
-        lambda: jax.tree.map(jnp.ravel, jax.lax.map(tail, indices)),
+    tails = either(
+        ~exists(indices).any(),
         lambda: listed(jnp.zeros(2 * width * len(indices), unused.dtype), 0, 0, Part.TAIL),
+        lambda: jax.tree.map(jnp.ravel, jax.lax.map(tail, indices)),
     )
     count = jnp.where(_applies(shrinkage), spare, 0)
     return joined(

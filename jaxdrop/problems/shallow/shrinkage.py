@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg
+from jaxdrop.numerics.branches import rarely
 from jaxdrop.problems.shallow.weights import Weights
 
 # The units' outgoing and incoming vectors along the fitted directions.
@@ -123,5 +124,5 @@ def align_ties(shrinkage: Shrinkage, w: Weights) -> Shrinkage:
         return left @ rotation, right @ rotation
 
     split = jnp.sum(tied) > jnp.sum(tied[: len(shrinkage.shrunk)] & shrinkage.fitted)
-    bases = jax.lax.cond(split, rotated, lambda: (left, right))
+    bases = rarely(split, rotated, (left, right))
     return eqx.tree_at(lambda s: (s.left, s.right), shrinkage, bases)

@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int32
 
-from jaxdrop.numerics import trees
+from jaxdrop.numerics.branches import rarely, replaced_if
 from jaxdrop.numerics.status import (
     Status,
     at_precision,
@@ -57,20 +58,18 @@ def slowest_mode(shrinkage: Shrinkage, factor: Array, w: Weights, part: Part | N
 
     indices = outer.slowest_tail_indices(shrinkage)
     outside = outer.outer_eigenvalues(point, vectors, indices).within(part)
-    rival = jnp.min(outside.or_infinity())
-    inner, inner_direction, zeros = jax.lax.cond(
-        shrinkage.penalty == 0, unfiltered, lambda: core.slowest_core_mode(point, rival)
-    )
+    usual = core.slowest_core_mode(point, jnp.min(outside.or_infinity()))
+    inner, inner_direction, zeros = rarely(shrinkage.penalty == 0, unfiltered, usual)
     found = joined(inner.within(part), outside)
     position = jnp.argmin(found.or_infinity())
-    direction = jax.lax.cond(
-        position == 0,
-        lambda: trees.scale(1 / trees.norm(inner_direction), inner_direction),
+    direction = replaced_if(
+        position > 0,
         lambda: outer.outer_direction(shrinkage, vectors, indices, position - 1),
+        optax.tree.scale(1 / optax.tree.norm(inner_direction), inner_direction),
     )
     zeros += outer.outer_zeros(shrinkage)
     status = _status(status, found, zeros)
-    value, error = nan_if_failed(status, trees.scale(factor, _smallest_with_error(found)))
+    value, error = nan_if_failed(status, optax.tree.scale(factor, _smallest_with_error(found)))
     return Mode(
         value=value,
         error=error,

@@ -2,11 +2,12 @@
 
 import equinox as eqx
 import jax
+import optax
 from jaxtyping import Array, Float, Int32
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
-from jaxdrop.problems.results import minimizer_tolerance
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.point import Point
 from jaxdrop.problems.shallow.unfiltered import Factorization
@@ -28,7 +29,7 @@ def filtered_tangent(point: Point, constraints: Constraints, change: Weights) ->
 def unfiltered_tangent(factors: Factorization, change: Weights) -> Weights:
     """The part of `change` that leaves the product as it is, to first order."""
     w = factors.w
-    return trees.subtract(change, factors.least_change(change.w2 @ w.w1 + w.w2 @ change.w1))
+    return optax.tree.sub(change, factors.least_change(change.w2 @ w.w1 + w.w2 @ change.w1))
 
 
 class Projector(eqx.Module):
@@ -43,8 +44,8 @@ class Projector(eqx.Module):
     def accuracy(self) -> tuple[Float[Array, ""], Int32[Array, ""]]:
         """The relative error, by how far a second projection moves a first, and a status."""
         once = self.tangent(trees.generic_like(self.factors.w))
-        error = trees.norm(trees.subtract(self.tangent(once), once)) / trees.norm(once)
-        coarse = ~(error <= minimizer_tolerance(error))
+        error = optax.tree.norm(optax.tree.sub(self.tangent(once), once)) / optax.tree.norm(once)
+        coarse = ~(error <= tolerances(error).minimizer)
         return error, first_status((coarse, at_precision(error.dtype, Status.ROUNDING)))
 
     def tangent(self, change: Weights) -> Weights:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import linalg
-from jaxdrop.problems.results import Part, minimizer_tolerance
+from jaxdrop.numerics.tolerances import tolerances
+from jaxdrop.problems.results import Part
 from jaxdrop.problems.shallow.eigenvalues import Eigenvalues, listed, rounding_error
 from jaxdrop.problems.shallow.shrinkage import Shrinkage
 from jaxdrop.problems.shallow.weights import Weights
@@ -25,7 +26,7 @@ class _Layer(eqx.Module):
     def __init__(self, matrix: Float[Array, "n f"], least_rank: Int32[Array, ""]) -> None:
         self.vectors, singular, _ = linalg.svd(matrix)
         # Minimizers of several ranks meet here, so only a tolerance can tell which this is.
-        kept = singular > minimizer_tolerance(singular) * singular[0]
+        kept = singular > tolerances(singular).minimizer * singular[0]
         kept |= jnp.arange(len(singular), dtype=jnp.int32) < least_rank
         self.values, self.positive = jnp.pad(singular**2, (0, 1)), jnp.pad(kept, (0, 1))
 

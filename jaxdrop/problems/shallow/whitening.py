@@ -12,6 +12,7 @@ from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, finite
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.interface import checked
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.weights import Weights
@@ -91,7 +92,9 @@ def _whiten(x: Float[Array, "n h"], y: Float[Array, "n e"], center: bool) -> Whi
     inverse = linalg.divide_or_zero(1.0, singular, kept)[:, None] * right.T / sizes[None, :inputs]
 
     scale = jnp.linalg.norm(target)
-    coarse = dtype != jnp.float64 and jnp.any(kept & (singular < 32 * noise)) | jax.lax.cond(
+    coarse = not tolerances(singular).tells_zeros and jnp.any(
+        kept & (singular < 32 * noise)
+    ) | jax.lax.cond(
         kept.all(),
         lambda: jnp.array(False),
         lambda: _drops_data((data - mean[None])[:, :inputs], right, singular, kept, center),

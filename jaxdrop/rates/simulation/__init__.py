@@ -2,7 +2,7 @@
 
 This is the independent witness: its answer is fixed by the problem's gradient alone.
 
-1. A scouting run from a random displacement of the limit finds the time scale of the slowest mode.
+1. A pilot run from a random displacement of the limit finds the time scale of the slowest mode.
 2. Windows of that length isolate the mode. Each starts from the last one's final gradient, which
    has no part along the minimizers. Plain restarts would sit on a plateau when slow modes cluster,
    so each start is made orthogonal to the earlier ones and the best mix is taken.

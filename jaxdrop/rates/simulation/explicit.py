@@ -1,4 +1,8 @@
-"""The simulation of the nonlinear flow by Chebyshev steps."""
+"""The simulation by Chebyshev steps.
+
+In float32 the difference of two gradients near the limit is mostly rounding. The displacement then
+moves under the gradient's derivative, in which nothing cancels, and the result is `linearised`.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -6,16 +10,18 @@ from typing import Any, NamedTuple
 import diffrax
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.chebyshev import Chebyshev
 from jaxdrop.numerics.lanczos import top_eigenpair
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import AbstractCoordinates
 from jaxdrop.rates.simulation.neighbourhood import AbstractNeighbourhood, Estimate
 
 # Displacements, relative to the problem's unit of length.
-_SCOUT_SIZE, _PROBE_SIZE = 3e-3, 1e-6
+_PILOT_SIZE, _PROBE_SIZE = 3e-3, 1e-6
 # The slowest rate that a window can cover, relative to the largest curvature.
 _LEAST_RATE = 1e-9
 # A window lasts this many decay times of the slowest mode.
@@ -29,6 +35,8 @@ _REFINEMENT = 4
 # the extrapolation of the measured slope, but not the search for the mode.
 _LEAST_STIFFNESS = 40.0
 _MAX_WINDOWS = 200
+# A gradient is trusted down to this many times its rounding.
+_ABOVE_NOISE = 30
 
 
 class _Window(NamedTuple):
@@ -69,15 +77,36 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
             else jnp.maximum(_LEAST_RATE, (2 * most_stages) ** -2)
         )
         least_rate = jnp.where(active, share * curvature, jnp.inf)
+        if not tolerances(limit).differences:
+            noise += optax.tree.norm(coordinates.gradient(limit))
         return cls(
             coordinates, limit, coordinates.gradient(limit), curvature, noise, length, least_rate
         )
+
+    @property
+    def linearised(self) -> bool:
+        return not tolerances(self.limit).differences
+
+    def force(self, displacement: Any) -> Any:
+        if self.linearised:
+            return self.coordinates.hessian_times(self.limit, displacement)
+        gradient = self.coordinates.gradient(optax.tree.add(self.limit, displacement))
+        return optax.tree.sub(gradient, self.residual)
+
+    def force_noise(self, displacement: Any) -> Float[Array, ""]:
+        """A derivative's rounding shrinks with the displacement, as its pull along zeros does."""
+        if not self.linearised:
+            return self.noise
+        size = jnp.maximum(
+            optax.tree.norm(displacement) / self.length, trees.epsilon(self.noise) ** 2
+        )
+        return self.noise * size
 
     def covers(self, rate: Array) -> Bool[Array, ""]:
         return rate > self.least_rate
 
     def displaced(self, direction: Any, size: float) -> Any:
-        return trees.scale(size * self.length / trees.norm(direction), direction)
+        return optax.tree.scale(size * self.length / optax.tree.norm(direction), direction)
 
     def window(
         self, displacement: Any, duration: Array, refinement: Array | int = 1, stiffness: float = 0
@@ -88,9 +117,7 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
         """
 
         def field(t: Any, y: Any, args: Any) -> Any:
-            return trees.subtract(
-                self.residual, self.coordinates.gradient(trees.add(self.limit, y))
-            )
+            return optax.tree.scale(-1, self.force(y))
 
         term, solver, steps = diffrax.ODETerm(field), Chebyshev(), _STEPS_PER_QUARTER * refinement
         size = duration / jnp.asarray(4 * steps, duration.dtype)
@@ -102,21 +129,23 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
 
         def quarter(y: Any, _: None) -> tuple[Any, Any]:
             later = jax.lax.fori_loop(0, steps, step, y)
-            return later, trees.scale(4 / duration, trees.subtract(y, later))
+            return later, optax.tree.scale(4 / duration, optax.tree.sub(y, later))
 
         displacement, gradients = jax.lax.scan(quarter, displacement, length=4)
-        norms = jax.vmap(trees.norm)(gradients)
+        norms = jax.vmap(optax.tree.norm)(gradients)
         slopes = -jnp.diff(jnp.log(norms)) * 4 / duration
         return _Window(displacement, jax.tree.map(lambda x: x[-1], gradients), norms, slopes)
 
-    def scout(self, key: PRNGKeyArray) -> tuple[Estimate, Bool[Array, ""]]:
+    def pilot_run(self, key: PRNGKeyArray) -> tuple[Estimate, Bool[Array, ""]]:
         # A symmetric displacement would never excite some modes.
-        start = self.displaced(trees.normal_like(key, self.limit), _SCOUT_SIZE)
+        start = optax.tree.random_like(key, self.limit)
+        # With no part along the minimizers, its rounding goes on falling.
+        start = self.displaced(self.force(start) if self.linearised else start, _PILOT_SIZE)
         # The true flow: far from the limit, its residual would be a drift that never decays.
-        near = dataclasses.replace(self, residual=trees.scale(0, self.residual))
+        near = dataclasses.replace(self, residual=optax.tree.scale(0, self.residual))
 
         def escaped(displacement: Any) -> Bool[Array, ""]:
-            return ~(trees.norm(displacement) < 10 * _SCOUT_SIZE * near.length)
+            return ~(optax.tree.norm(displacement) < 10 * _PILOT_SIZE * near.length)
 
         def going(carry: tuple[Any, Estimate, Array, Array]) -> Bool[Array, ""]:
             displacement, estimate, above_noise, windows = carry
@@ -128,16 +157,16 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
         ) -> tuple[Any, Estimate, Array, Array]:
             displacement, estimate, _, windows = carry
             window = near.window(displacement, _duration(estimate, going(carry)))
-            above_noise = window.norms[-1] > 30 * near.noise
+            above_noise = window.norms[-1] > _ABOVE_NOISE * near.force_noise(window.displacement)
             rate = jnp.clip(window.slopes[-1], estimate.rate / 8, estimate.rate)
             latest = estimate._replace(direction=window.gradient, rate=rate)
-            estimate = trees.where(above_noise, latest, estimate)
+            estimate = optax.tree.where(above_noise, latest, estimate)
             return window.displacement, estimate, above_noise, windows + 1
 
         unknown = jnp.full_like(near.curvature, jnp.inf)
         carry = (
             start,
-            Estimate(start, near.curvature, unknown, jnp.array(False)),
+            Estimate(start, near.curvature, unknown, jnp.array(self.linearised)),
             jnp.array(True),
             jnp.array(0),
         )
@@ -147,9 +176,9 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
     def measure(self, estimate: Estimate, active: Bool[Array, ""]) -> Estimate:
         size, duration = _PROBE_SIZE * self.length, _duration(estimate, active)
         mode = top_eigenpair(
-            lambda direction: self.window(trees.scale(size, direction), duration).gradient,
+            lambda direction: self.window(optax.tree.scale(size, direction), duration).gradient,
             estimate.direction,
-            tolerance=1e-6,
+            tolerance=tolerances(duration).ritz_vector,
             size=10,
             max_cycles=30,
         )

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.lanczos import top_eigenpair
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import AbstractCoordinates
 from jaxdrop.problems.curvature.interface import AbstractCurvature
 from jaxdrop.problems.curvature.products import Operator, Vector
@@ -25,10 +27,10 @@ from jaxdrop.problems.curvature.scaling import scaled_length
 from jaxdrop.rates.simulation.neighbourhood import AbstractNeighbourhood, Estimate
 
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 6, 1e-5
-# The scout takes a few steps of each length, and then longer ones.
-_SCOUT_STEPS, _SCOUT_GROWTH, _SCOUT_LENGTHS = 4, 16, 64
+# The pilot run takes a few steps of each length, and then longer ones.
+_PILOT_STEPS, _PILOT_GROWTH, _PILOT_LENGTHS = 4, 16, 64
 # It has seen every mode once the displacement has shrunk this far.
-_SCOUT_DECAY = 1e-12
+_PILOT_DECAY = 1e-12
 # Steps and their length in decay times. A window to isolate the mode favours a third of its rate.
 _ISOLATING, _TIMING = (3, 1.5), (6, 0.5)
 # The nonlinear timing stands if its relative error is under this.
@@ -107,7 +109,7 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
         end, (moves, defects) = jax.lax.scan(step, start, length=steps)
         return _Window(end, moves, defects[-1])
 
-    def scout(self, key: PRNGKeyArray) -> tuple[Estimate, Bool[Array, ""]]:
+    def pilot_run(self, key: PRNGKeyArray) -> tuple[Estimate, Bool[Array, ""]]:
         # Every mode starts with a like share of the scaled gradient.
         start = jax.random.normal(key, self.limit.shape, self.limit.dtype) / self.scales
         blank = jnp.full_like(self.blur, jnp.nan)
@@ -115,7 +117,7 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
         def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             here, length, estimate, _, _, count = carry
             window = self._window(
-                self._linear_force, self._solver(length), here, length, _SCOUT_STEPS
+                self._linear_force, self._solver(length), here, length, _PILOT_STEPS
             )
             before, last = jnp.linalg.norm(window.moves[-2:] / self.scales[None], axis=1)
             size = self._size(window.displacement)
@@ -124,9 +126,9 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
             latest = estimate._replace(direction=window.moves[-1], rate=rate)
             # A mode that grows too fast for this step has no Cholesky factor.
             escaped = jnp.isnan(size) | (above_noise & (rate * length < -0.1))
-            going = above_noise & ~escaped & (size > _SCOUT_DECAY * self._size(start))
-            estimate = trees.where(above_noise & (rate > 0), latest, estimate)
-            return window.displacement, _SCOUT_GROWTH * length, estimate, going, escaped, count + 1
+            going = above_noise & ~escaped & (size > _PILOT_DECAY * self._size(start))
+            estimate = optax.tree.where(above_noise & (rate > 0), latest, estimate)
+            return window.displacement, _PILOT_GROWTH * length, estimate, going, escaped, count + 1
 
         first = Estimate(start, blank, jnp.full_like(blank, jnp.inf), jnp.array(True))
         carry = (
@@ -138,7 +140,7 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
             jnp.int32(0),
         )
         _, _, estimate, going, escaped, _ = jax.lax.while_loop(
-            lambda carry: carry[3] & (carry[5] < _SCOUT_LENGTHS), advance, carry
+            lambda carry: carry[3] & (carry[5] < _PILOT_LENGTHS), advance, carry
         )
         return estimate._replace(rate=jnp.where(going, blank, estimate.rate)), escaped
 
@@ -169,7 +171,8 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
         def coarse(carry: tuple[Array, Array, Array]) -> Bool[Array, ""]:
             return ~(carry[1] <= _NONLINEAR_ERROR * carry[0]) & (carry[2] < 2)
 
-        found, error, attempts = jax.lax.while_loop(coarse, attempt, (rate, rate, jnp.int32(0)))
+        skipped = jnp.int32(not tolerances(rate).differences)
+        found, error, attempts = jax.lax.while_loop(coarse, attempt, (rate, rate, skipped))
         return found, error + self.blur / scaled_rate * rate, attempts > 1
 
     def measure(self, estimate: Estimate, active: Bool[Array, ""]) -> Estimate:
@@ -178,7 +181,7 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
         mode = top_eigenpair(
             lambda start: -self._window(self._linear_force, solve, start, length, steps).moves[-1],
             jnp.where(active, estimate.direction, jnp.nan),
-            tolerance=1e-6,
+            tolerance=tolerances(length).ritz_vector,
             size=16,
             max_cycles=30,
         )

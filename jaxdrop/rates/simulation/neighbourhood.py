@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from jaxdrop.numerics.status import Status, first_status
+from jaxdrop.numerics.tolerances import tolerances
 
 _MAX_SEARCHES = 4
 # A window that is under this share of the decay time found might have favoured a faster mode.
 _LEAST_WINDOW = 0.7
-_RELATIVE_ERROR = 1e-2
 
 
 class Estimate(NamedTuple):
@@ -30,7 +30,7 @@ class AbstractNeighbourhood(abc.ABC):
         """Whether these steps can measure so slow a rate."""
 
     @abc.abstractmethod
-    def scout(self, key: PRNGKeyArray) -> tuple[Estimate, Bool[Array, ""]]:
+    def pilot_run(self, key: PRNGKeyArray) -> tuple[Estimate, Bool[Array, ""]]:
         """Run until the gradient nears rounding. Gives the last slope, and whether the run escaped.
 
         A restart from the gradient favours fast modes, so only this unbroken run can show that no
@@ -42,7 +42,7 @@ class AbstractNeighbourhood(abc.ABC):
         """Isolate the mode and time it. Under `vmap` an idle lane must hold up no other."""
 
     def slowest(self, key: PRNGKeyArray) -> tuple[Estimate, Int32[Array, ""]]:
-        scouted, escaped = self.scout(key)
+        rough, escaped = self.pilot_run(key)
 
         def too_short(carry: tuple[Estimate, Array, Array]) -> Bool[Array, ""]:
             estimate, assumed, searches = carry
@@ -53,9 +53,9 @@ class AbstractNeighbourhood(abc.ABC):
             estimate, _, searches = carry
             return self.measure(estimate, too_short(carry)), estimate.rate, searches + 1
 
-        start = scouted, jnp.where(escaped, 0, 2 * scouted.rate), jnp.array(0)
+        start = rough, jnp.where(escaped, 0, 2 * rough.rate), jnp.array(0)
         found, assumed, _ = jax.lax.while_loop(too_short, search, start)
-        settled = (found.error <= _RELATIVE_ERROR * found.rate) & (
+        settled = (found.error <= tolerances(assumed).simulated_error * found.rate) & (
             found.rate >= _LEAST_WINDOW * assumed
         )
         return found, first_status((escaped, Status.NOT_A_MINIMIZER), (~settled, Status.UNRESOLVED))

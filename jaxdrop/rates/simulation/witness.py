@@ -1,19 +1,22 @@
 """The simulated rate at a run's limit, by the cheaper kind of step that can measure it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
+import optax
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from jaxdrop.dynamics.flow import gradient_flow
 from jaxdrop.dynamics.implicit import break_even_stages, is_cheap
 from jaxdrop.dynamics.trajectory import Trajectory
-from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import raise_on_failure
-from jaxdrop.numerics.stages import Job, Request, complete, may_hold
-from jaxdrop.numerics.status import Result, Status, nan_if_failed, worst_status
+from jaxdrop.numerics.stages import Job, Request, complete, may_hold, usual_case_first
+from jaxdrop.numerics.status import Result, Status, failed, nan_if_failed, worst_status
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import AbstractCoordinates
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.results import with_sampling_error
@@ -27,7 +30,7 @@ class SimulatedRate(Result):
 
     Attributes:
         linearised: whether the mode was timed under the gradient's derivative. That is done where
-            it is so slow that rounding would swamp the change of the gradient itself.
+            rounding would swamp the change of the gradient itself: always in float32.
         sampling_error: the share of `error` that fixed masks cause; `None` for an exact risk.
     """
 
@@ -65,10 +68,6 @@ def _simulate(
     key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory, reduce: Callable[..., Any]
 ) -> tuple[SimulatedRate, Bool[Array, ""] | None]:
     """The rate, and whether it is too slow for explicit steps; `None` if there are no others."""
-    if (dtype := trees.dtype_of(run.weights)) != jnp.float64:
-        # The scouting run needs ten digits between its start and rounding.
-        blank, status = jnp.array(jnp.nan, dtype), jnp.int32(Status.NEEDS_FLOAT64)
-        return SimulatedRate(blank, blank, linearised=jnp.array(False), status=status), None
     coordinates, state = reduce(problem, run.weights)
     curvature = coordinates.curvature(state)
     if curvature is not None and is_cheap(curvature):
@@ -86,17 +85,40 @@ def _simulate(
 def _simulate_again(
     key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory, first: SimulatedRate, slow: Array
 ) -> SimulatedRate:
-    return trees.where(
+    return optax.tree.where(
         slow, _implicitly(key, problem, run, *problem.reduce(run.weights), slow), first
     )
 
 
-def rate_at_limit(key: Any, problem: AbstractProblem, run: Trajectory, cost: float = 0.0) -> Job:
-    """The simulated rate where `run` has converged."""
+def _mode_status(problem: AbstractProblem, run: Trajectory) -> Int32[Array, ""]:
+    return problem.slowest_mode(nan_if_failed(run.status, run.weights)).status
+
+
+def _vetoed(rate: SimulatedRate, run: Trajectory, status: Int32[Array, ""]) -> SimulatedRate:
+    status = worst_status(run.status, jnp.where(failed(status), status, 0), rate.status)
+    status = jnp.where(status == int(Status.UNRESOLVED), int(Status.NEEDS_FLOAT64), status)
+    value, error = nan_if_failed(status, (rate.value, rate.error))
+    return dataclasses.replace(rate, value=value, error=error, status=status)
+
+
+def rate_at_limit(
+    key: Any, problem: AbstractProblem, run: Trajectory, mode_status: Any = None
+) -> Job:
+    """The simulated rate where `run` has converged.
+
+    In float32 no run can tell a very slow mode from a direction along the minimizers. The status of
+    the problem's own slowest mode, which is found if it is not given, can then veto the result.
+    """
+    # It costs about as much as the flow was long. Only a sweep asks, and its arrays are NumPy's.
+    cost = float(np.nan_to_num(run.times[-1])) if isinstance(run.times, np.ndarray) else 0.0
     rate, slow = yield Request(_simulate, (key, problem, run, problem.limit_reduction()), cost)
     if slow is not None and may_hold(slow):
         rate = yield Request(_simulate_again, (key, problem, run, rate, slow))
-    return rate
+    if tolerances(rate.value).tells_zeros:
+        return rate
+    if mode_status is None:
+        mode_status = yield from usual_case_first(_mode_status, problem, run)
+    return (yield Request(_vetoed, (rate, run, mode_status)))
 
 
 def simulated_rate(
@@ -105,7 +127,8 @@ def simulated_rate(
     """The asymptotic rate of the flow from `w0`, measured as one measures a Lyapunov exponent.
 
     It runs the flow to its limit, then times the decay of small displacements from there. The
-    value comes from gradients alone, and nothing of `sharp_rate`. It needs float64.
+    value comes from gradients alone, and nothing of `sharp_rate`. In float32 it is `linearised`,
+    and is withheld where `sharp_rate` would be.
 
     >>> print(f"{jd.simulated_rate(key, problem, w).value:.4f}")
     0.1211

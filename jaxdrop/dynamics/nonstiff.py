@@ -10,12 +10,11 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float
 
 from jaxdrop.dynamics.integrator import Attempt, Integrator, Run
-from jaxdrop.numerics import trees
 from jaxdrop.numerics.chebyshev import second_order_error
-from jaxdrop.numerics.status import Status
 
 # Three Chebyshev steps cost as much as one of Tsit5, and each has a 27th of its second-order error.
 _BREAK_EVEN = 27
@@ -33,7 +32,7 @@ class _Memory(NamedTuple):
     earlier_field: Any
 
 
-class Opening(Integrator):
+class NonstiffIntegrator(Integrator):
     """Steps on behalf of a Chebyshev run, whose solver state is the field."""
 
     final_time: Float[Array, ""] = eqx.field(kw_only=True)
@@ -42,9 +41,11 @@ class Opening(Integrator):
     error_per_move: ClassVar[float] = 2.5e-5
 
     @classmethod
-    def of(cls, chebyshev: Integrator, run: Run, final_time: Array) -> tuple["Opening", Run]:
-        """The opening of a `run` that has just started."""
-        opening = cls(
+    def of(
+        cls, chebyshev: Integrator, run: Run, final_time: Array
+    ) -> tuple["NonstiffIntegrator", Run]:
+        """For a `run` that has just started, and its own copy of that."""
+        nonstiff = cls(
             chebyshev.coordinates,
             chebyshev.rtol,
             chebyshev.max_steps,
@@ -53,13 +54,13 @@ class Opening(Integrator):
         )
         field = run.solver_state
         # The weights' length alone is no scale if the origin is far from the landscape's features.
-        crossing = trees.norm(run.state) / trees.norm(field)
+        crossing = optax.tree.norm(run.state) / optax.tree.norm(field)
         size = 1e-3 * jnp.where(crossing > 0, jnp.minimum(crossing, final_time), final_time)
         size = jnp.maximum(size, jnp.finfo(size.dtype).tiny)
         memory = _Memory(field, jnp.array(True), run.time, run.state, field)
-        return opening, run._replace(step_size=size, solver_state=memory)
+        return nonstiff, run._replace(step_size=size, solver_state=memory)
 
-    def surveyed(self, run: Run) -> Run:
+    def with_current_bounds(self, run: Run) -> Run:
         return run
 
     def attempt(self, run: Run, size: Array, curvature: Array) -> Attempt:
@@ -67,34 +68,36 @@ class Opening(Integrator):
         # Tsit5's own state says whether this is its first step, and holds its first stage if not.
         tried = super().attempt(run._replace(solver_state=(False, field)), size, curvature)
         later = tried.solver_state[1]
-        change, slopes = trees.subtract(tried.state, run.state), trees.scale(size, (field, later))
-        rival = trees.norm(second_order_error(change, *slopes))
-        cheaper = (rival > _BREAK_EVEN * tried.error) | (run.steps < _FIRST_STEPS)
+        change, slopes = (
+            optax.tree.sub(tried.state, run.state),
+            optax.tree.scale(size, (field, later)),
+        )
+        chebyshev_error = optax.tree.norm(second_order_error(change, *slopes))
+        cheaper = (chebyshev_error > _BREAK_EVEN * tried.error) | (run.steps < _FIRST_STEPS)
         return tried._replace(solver_state=_Memory(later, cheaper, run.time, run.state, field))
 
-    def cover(self, opened: Run, run: Run, time: Float[Array, ""]) -> tuple[Run, Run]:
+    def has_work(self, run: Run) -> Bool[Array, ""]:
+        return run.solver_state.cheaper
+
+    def lead(self, early: Run, run: Run, time: Float[Array, ""]) -> tuple[Run, Run]:
         """Step to `time` or past it, if Tsit5 is still the cheaper, and bring `run` along."""
 
-        def short(opened: Run) -> Bool[Array, ""]:
-            going = opened.solver_state.cheaper & (self.status(opened) == int(Status.OK))
-            return going & (opened.time < time)
-
         def steps() -> tuple[Run, Run]:
-            later = jax.lax.while_loop(short, lambda r: self.step(r, self.final_time), opened)
+            later = self.advance(early, time, self.final_time)
             return later, later._replace(
-                solver_state=later.solver_state.field, staleness=jnp.ones_like(time)
+                solver_state=later.solver_state.field, bound_age=jnp.ones_like(time)
             )
 
-        return jax.lax.cond(short(opened), steps, lambda: (opened, run))
+        return jax.lax.cond(self.can_step(early) & (early.time < time), steps, lambda: (early, run))
 
-    def state_at(self, opened: Run, run: Run, time: Float[Array, ""]) -> Any:
-        """The state at a `time` that the opening has covered, or else that of `run`."""
+    def state_at(self, early: Run, run: Run, time: Float[Array, ""]) -> Any:
+        """The state at a `time` that Tsit5 has passed, or else that of `run`."""
 
         def interpolated() -> Any:
-            field, _, start, earlier, earlier_field = opened.solver_state
-            k0, k1 = trees.scale(opened.time - start, (earlier_field, field))
+            field, _, start, earlier, earlier_field = early.solver_state
+            k0, k1 = optax.tree.scale(early.time - start, (earlier_field, field))
             return diffrax.ThirdOrderHermitePolynomialInterpolation(
-                t0=start, t1=opened.time, y0=earlier, y1=opened.state, k0=k0, k1=k1
+                t0=start, t1=early.time, y0=earlier, y1=early.state, k0=k0, k1=k1
             ).evaluate(time)
 
-        return jax.lax.cond(time < opened.time, interpolated, lambda: run.state)
+        return jax.lax.cond(time < early.time, interpolated, lambda: run.state)

@@ -15,7 +15,7 @@ _CPU_CHUNK, _GPU_CHUNK = (2**22, 1250), (2**28, 10_300)
 _LARGE_MASK, _LARGE_SAMPLE = 2**16, 2**9
 
 
-class Footprint(NamedTuple):
+class ChunkSizes(NamedTuple):
     """The examples and the masks in a chunk, and whether it may span several lattices."""
 
     examples: int
@@ -30,7 +30,7 @@ class Footprint(NamedTuple):
 
 def measure(
     graph: list[tracing.Operation], layout: Layout, masks: Masks, batch: int, per_example: bool
-) -> Footprint:
+) -> ChunkSizes:
     """`graph` is the loss on the arrays of the weights, those of an example, and a key."""
     weights = models.leaves(eqx.filter(layout.weights, eqx.is_array))
     on_weights, on_inputs = ({leaf.name for leaf in models.leaves(part)} for part in masks)
@@ -49,4 +49,4 @@ def measure(
     sample = 1 + mask + numbers(by_mask - by_example)
     sample += min(batch, examples) * (own + numbers(by_mask & by_example))
     count = 1 if cpu and mask > _LARGE_MASK else min(budget // sample, most) or 1
-    return Footprint(examples, count, not cpu or sample <= _LARGE_SAMPLE)
+    return ChunkSizes(examples, count, not cpu or sample <= _LARGE_SAMPLE)

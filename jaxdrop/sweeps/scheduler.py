@@ -16,7 +16,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxdrop.numerics.calls import Split, precise
+from jaxdrop.numerics.calls import Split, jitted, make_room
 from jaxdrop.numerics.stages import Job, Request
 
 _LANES = PartitionSpec("lanes")
@@ -24,11 +24,10 @@ _LANES = PartitionSpec("lanes")
 _JOBS_PER_LANE = 6
 
 
-# Bounded, because each compiled kernel takes memory maps, of which a process has few.
-@functools.lru_cache(maxsize=40)
+@functools.cache
 def _compiled(kernel: Callable[..., Any], mesh: Mesh, lanes: int, static: Any) -> Callable:
     def lane(inputs: Split) -> Split:
-        return Split.of(precise(kernel)(*inputs.joined()))
+        return jitted(kernel)(Split.of((inputs.joined(), {})))
 
     def device(inputs: Split) -> Split:
         if lanes > 1:
@@ -42,7 +41,7 @@ def _compiled(kernel: Callable[..., Any], mesh: Mesh, lanes: int, static: Any) -
     )
 
 
-class Fleet:
+class Scheduler:
     """All devices, each with `lanes` lanes under `vmap`."""
 
     def __init__(self, lanes: int) -> None:
@@ -59,6 +58,7 @@ class Fleet:
 
         kernel = _compiled(requests[0].kernel, self.mesh, self.lanes, inputs[0].rest)
         outputs = jax.block_until_ready(kernel(jax.tree.map(spread, *padded)))
+        make_room()
         if jax.process_count() > 1:
             outputs = multihost_utils.process_allgather(outputs, tiled=True)
         outputs = jax.device_get(outputs)

@@ -1,0 +1,64 @@
+"""Branches that cost nothing when they are not taken: neither under `vmap`, nor to compile."""
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool
+
+_LEFT_OUT: contextvars.ContextVar[list[Array] | None] = contextvars.ContextVar("left_out")
+
+
+@jax.custom_batching.custom_vmap
+def in_any_lane(condition: Array) -> Array:
+    """The condition; under `vmap`, one answer for all lanes, so that a branch stays a branch."""
+    return condition
+
+
+@in_any_lane.def_vmap
+def _over_lanes(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
+    return in_any_lane(condition.any(axis=0)), False
+
+
+def replaced_if[Tree](condition: Bool[Array, ""], other: Callable[[], Tree], value: Tree) -> Tree:
+    """`other()` if the condition holds, or else `value`.
+
+    Under `vmap`, `lax.cond` always runs both sides. This runs `other` only if some lane needs it.
+    """
+    return jax.lax.cond(
+        in_any_lane(condition), lambda: optax.tree.where(condition, other(), value), lambda: value
+    )
+
+
+def either[Tree](
+    condition: Bool[Array, ""], special: Callable[[], Tree], general: Callable[[], Tree]
+) -> Tree:
+    """`special()` if the condition holds in every lane, or else `general()`, which always does."""
+    return jax.lax.cond(in_any_lane(~condition), general, special)
+
+
+def rarely[Tree](condition: Bool[Array, ""], other: Callable[[], Tree], value: Tree) -> Tree:
+    """`replaced_if`, which `without_rare_branches` leaves out. It may not be inside a loop."""
+    if (left_out := _LEFT_OUT.get(None)) is None:
+        return replaced_if(condition, other, value)
+    left_out.append(condition)
+    return value
+
+
+@functools.cache
+def without_rare_branches(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that also says whether its result is void, or `None` if it has no rare branch."""
+
+    @functools.wraps(kernel)
+    def usual(*arguments: Any) -> tuple[Any, Bool[Array, ""] | None]:
+        token = _LEFT_OUT.set(left_out := [])
+        try:
+            return kernel(*arguments), jnp.stack(left_out).any() if left_out else None
+        finally:
+            _LEFT_OUT.reset(token)
+
+    return usual

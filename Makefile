@@ -10,6 +10,8 @@ test: .venv/installed-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Flax NNX cannot be imported with the latest JAX, so its tests get an earlier one.
+# They also compile as users do, with no flags for XLA.
+test-nnx: export XLA_FLAGS :=
 test-nnx: export PYTHONPATH := $(CURDIR)/.venv/jax-for-nnx
 test-nnx: .venv/installed-test .venv/jax-for-nnx
 	$(BIN)/python -c "import flax.nnx"

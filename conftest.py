@@ -3,6 +3,7 @@
 import gc
 import os
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -14,14 +15,22 @@ from tests.shapes import check_shapes_in
 check_shapes_in("jaxdrop")
 
 import jaxdrop as jd
-from jaxdrop.cli.compilation import quick_cpu_flags
 
 # Most kernels run once on small arrays, so optimising them costs more than it saves. An accelerator
 # is left alone, and `XLA_FLAGS= make test` compiles as users do.
-# The option makes a loop on small arrays one kernel. Much more than this slows compilation.
-if flags := quick_cpu_flags("xla_cpu_small_while_loop_byte_threshold=8192"):
+_QUICK_FLAGS = (
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    # A loop on small arrays becomes one kernel. Much more than this slows compilation.
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=8192,"
+    "xla_cpu_optimize_for_size,xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer,"
+    "xla_cpu_disable_platform_dependent_math",
+)
+_ON_CPU = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
+if _ON_CPU and "XLA_FLAGS" not in os.environ:
     # Level 0, by the one setting that a test can undo. Workers and subprocesses inherit both.
-    os.environ.update(XLA_FLAGS=" ".join(flags), JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+    os.environ.update(XLA_FLAGS=" ".join(_QUICK_FLAGS), JAX_DISABLE_MOST_OPTIMIZATIONS="1")
     jax.config.update("jax_disable_most_optimizations", True)
 
 # Workers fill the cores, and idle BLAS threads would spin against them.
@@ -73,13 +82,13 @@ def optimised():
 
 @pytest.fixture(autouse=True)
 def _release_compiled_code():
-    """Each compiled kernel takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    """Between tests, before jaxdrop would do it within one that counts compilations."""
     global _maps_counted_at
     yield
     if time.monotonic() < _maps_counted_at + 2:  # counting takes longer than most tests
         return
     _maps_counted_at, maps = time.monotonic(), Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 32_000:
         jax.clear_caches()
         gc.collect()
 

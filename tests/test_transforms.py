@@ -233,5 +233,4 @@ def test_jaxs_default_precision_runs_the_main_job():
             jd.normal_spectrum(problem, run.weights).expanded(), spectrum, 2e-3
         )
         assert jd.distance_to_minimizers(problem, run.weights) < 1e-3
-        with pytest.raises(jd.StatusError, match="jax_enable_x64"):
-            jd.verify(KEY, problem, w0)
+        assert jd.verify(KEY, problem, w0).agrees

@@ -1,41 +1,38 @@
-"""Compiling is most of a command's run, so it is made quicker and kept."""
+"""Compiling is most of a command's run, so its results are kept on disk."""
 
-import os
-from importlib.util import find_spec
+import re
+import warnings
+from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
 
-# XLA ignores those that it does not know.
-_LLVM_OPTIONS = (
-    "xla_cpu_optimize_for_size",
-    "xla_cpu_disable_loop_unrolling",
-    "xla_cpu_disable_slp_vectorizer",
-    "xla_cpu_disable_platform_dependent_math",
-)
+# A few hundred shapes of problem. Past it JAX deletes the entries that were used least recently.
+_MOST_BYTES = 2**30
+_UNREADABLE = r"Error reading persistent compilation cache entry for '(\w+)'"
 
 
-def quick_cpu_flags(*extra_options: str) -> list[str]:
-    """XLA's flags for about half the compiling on a CPU, or none if the user has set any."""
-    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not find_spec("jax_plugins")
-    if "XLA_FLAGS" in os.environ or not on_cpu:
-        return []
-    return [
-        "--xla_backend_optimization_level=1",
-        "--xla_llvm_disable_expensive_passes=true",
-        "--xla_cpu_parallel_codegen_split_count=1",  # several kernels compile at once
-        "--xla_backend_extra_options=" + ",".join(_LLVM_OPTIONS + extra_options),
-    ]
+def _discard_unreadable_entries(folder: Path) -> None:
+    """JAX warns of a damaged entry and compiles again, but never writes over it."""
+    show = warnings.showwarning
 
+    def discard_or_show(message: Any, *where: Any, **more: Any) -> None:
+        if (unreadable := re.match(_UNREADABLE, str(message))) is None:
+            return show(message, *where, **more)
+        # The warning names the kernel, but not which of its shapes.
+        for entry in folder.glob(f"{unreadable[1]}-*"):
+            entry.unlink(missing_ok=True)
 
-def compile_quickly() -> None:
-    """Call it before JAX's first array. It suits matrix products, and slows long scalar loops."""
-    if flags := quick_cpu_flags():
-        os.environ["XLA_FLAGS"] = " ".join(flags)
+    warnings.filterwarnings("always", _UNREADABLE)
+    warnings.showwarning = discard_or_show
 
 
 def keep_compilations() -> None:
-    """A folder chosen through JAX takes precedence."""
+    """A folder or a size chosen through JAX takes precedence."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxdrop"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+        if jax.config.values["jax_compilation_cache_max_size"] < 0:
+            jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+    _discard_unreadable_entries(Path(jax.config.values["jax_compilation_cache_dir"]))

@@ -1,5 +1,7 @@
 """`jaxdrop cut`: the groups of a graph, and how certain each node's is."""
 
+__lazy_modules__ = ["jaxdrop.clustering.cut"]
+
 import json
 from collections import Counter
 from pathlib import Path
@@ -10,6 +12,7 @@ import typer
 
 from jaxdrop.cli import options
 from jaxdrop.cli.terminal import one_line_errors, printable, progress_line, two_columns
+from jaxdrop.clustering.cut import Model, modularity, partition
 from jaxdrop.data import load_graph
 from jaxdrop.numerics.checks import as_count, as_scalar
 
@@ -61,7 +64,6 @@ def cut(
 
     Exit status: 0, or 2 for bad input.
     """
-    from jaxdrop.clustering.cut import Model, modularity, partition  # SciPy is slow to import
 
     with one_line_errors(), progress_line() as progress:
         as_count("--groups", groups, 2)

@@ -1,5 +1,7 @@
 """`jaxdrop markov`: the clusters of a sequence of symbols, and its order."""
 
+__lazy_modules__ = ["jaxdrop.clustering.markov"]
+
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +10,7 @@ import typer
 
 from jaxdrop.cli import options
 from jaxdrop.cli.terminal import one_line_errors, printable, progress_line, two_columns
+from jaxdrop.clustering.markov import cluster, select_order
 from jaxdrop.data import load_symbols
 from jaxdrop.numerics.checks import as_count, as_scalar
 
@@ -51,7 +54,6 @@ def markov(
 
     Exit status: 0, or 2 for bad input.
     """
-    from jaxdrop.clustering.markov import cluster, select_order  # SciPy is slow to import
 
     with one_line_errors(), progress_line() as progress:
         as_count("--clusters", clusters)

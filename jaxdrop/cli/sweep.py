@@ -1,5 +1,13 @@
 """`jaxdrop sweep`: rates over a grid of settings."""
 
+__lazy_modules__ = [
+    "jaxdrop",
+    "jaxdrop.sweeps.folder",
+    "jaxdrop.sweeps.grid",
+    "jaxdrop.sweeps.runner",
+    "matplotlib.figure",
+]
+
 import contextlib
 import os
 from collections.abc import Callable
@@ -8,12 +16,17 @@ from typing import Annotated, Any
 
 import jax
 import typer
+from matplotlib.figure import Figure
 
 import jaxdrop as jd
+from jaxdrop import plots
 from jaxdrop.cli import options
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line
 from jaxdrop.rates.runs import Inputs, Task
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
+from jaxdrop.sweeps.folder import FIGURES
+from jaxdrop.sweeps.grid import Grid
+from jaxdrop.sweeps.runner import run_grid
 
 _MOST_CPU_DEVICES = 16
 
@@ -49,10 +62,6 @@ def _start_devices(coordinator: str | None, processes: int | None, index: int | 
 
 
 def _save_figures(table: Any, out: Path) -> None:
-    from matplotlib.figure import Figure  # slow to import
-
-    from jaxdrop import plots
-    from jaxdrop.sweeps.folder import FIGURES
 
     panels = list(table.groupby(["filter", "start", "std"]))
     drawers = {
@@ -122,8 +131,6 @@ def sweep(
 
     Exit status: 0 if no two rates differ, 1 if some do, 2 for bad input.
     """
-    from jaxdrop.sweeps.grid import Grid  # pandas is slow to import
-    from jaxdrop.sweeps.runner import run_grid
 
     with one_line_errors():
         grid = Grid.checked(

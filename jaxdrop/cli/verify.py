@@ -1,5 +1,7 @@
 """`jaxdrop verify`: both rates on a data set."""
 
+__lazy_modules__ = ["jaxdrop.plots", "matplotlib.backend_bases", "matplotlib.figure"]
+
 import json
 import math
 from pathlib import Path
@@ -7,13 +9,15 @@ from typing import Annotated, Any
 
 import jax
 import typer
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
 
 import jaxdrop as jd
 from jaxdrop.cli import options
-from jaxdrop.cli.compilation import compile_quickly
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line, two_columns
 from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
+from jaxdrop.plots import plot_convergence
 from jaxdrop.rates.runs import (
     DEFAULT_STD,
     MAX_WIDTH,
@@ -29,7 +33,6 @@ from jaxdrop.rates.verification import DEFAULT_TOLERANCE
 
 
 def _check_plot_path(path: Path) -> None:
-    from matplotlib.backend_bases import FigureCanvasBase  # slow to import
 
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"--plot {path}: the name must end in a format such as .png, .pdf or .svg")
@@ -38,9 +41,6 @@ def _check_plot_path(path: Path) -> None:
 
 
 def _save_plot(result: jd.Verification, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    from jaxdrop.plots import plot_convergence
 
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     plot_convergence(result, figure.subplots())
@@ -177,7 +177,6 @@ def verify(
 
     Exit status: 0 if the rates agree, 1 if they differ, 2 for bad input, 3 if there is no rate.
     """
-    compile_quickly()
     start = start or default_start(inputs, std is not None)
     std = DEFAULT_STD[start] if std is None else std
     run = Run(width, keep_prob, filter, rescale, start, std, seed)

@@ -1,11 +1,24 @@
 """Labellings of states or nodes: making them, and comparing them whatever their numbering."""
 
+__lazy_modules__ = [
+    "scipy.optimize",
+    "scipy.special",
+    "sklearn.cluster",
+    "sklearn.exceptions",
+    "sklearn.metrics",
+]
+
 import warnings
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from scipy.optimize import linear_sum_assignment
+from scipy.special import entr
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import normalized_mutual_info_score
 
 from jaxdrop.clustering.threads import threads_for
 
@@ -35,8 +48,6 @@ def k_means(
     points: Float[np.ndarray, "size dimensions"], groups: int, seed: int, restarts: int = 10
 ) -> Int[np.ndarray, " size"]:
     """k-means++. With too few distinct points it finds fewer groups, which callers report."""
-    from sklearn.cluster import KMeans  # slow to import
-    from sklearn.exceptions import ConvergenceWarning
 
     quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
     with quiet, threads_for(points.size * groups):
@@ -54,7 +65,6 @@ def _paired(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def best_relabelling(overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of a row and a column that share the most items in all."""
-    from scipy.optimize import linear_sum_assignment  # slow to import
 
     return linear_sum_assignment(overlaps, maximize=True)
 
@@ -76,7 +86,6 @@ def normalised_mutual_information(labels: Any, truth: Any) -> float:
     >>> normalised_mutual_information([1, 1, 0, 0], [0, 0, 1, 1])
     1.0
     """
-    from sklearn.metrics import normalized_mutual_info_score  # slow to import
 
     return float(normalized_mutual_info_score(*_paired(labels, truth), average_method="geometric"))
 
@@ -87,7 +96,6 @@ def variation_of_information(partitions: Any) -> Float[np.ndarray, "count count"
     >>> variation_of_information([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 0, 1]])[0].round(3)
     array([0.   , 0.   , 1.386])
     """
-    from scipy.special import entr
 
     rows = np.array([renumbered(as_labels(row)) for row in partitions])
     (count, size), groups = rows.shape, int(rows.max()) + 1

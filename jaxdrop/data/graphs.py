@@ -1,12 +1,17 @@
 """Graphs from edge lists and GML."""
 
+__lazy_modules__ = ["jaxdrop.clustering.cut", "networkx", "scipy.sparse"]
+
 import os
 import re
 import unicodedata
 from typing import TYPE_CHECKING, Any
 
+import networkx
 import numpy as np
+import scipy.sparse
 
+from jaxdrop.clustering.cut import as_graph
 from jaxdrop.data.edge_lists import Edges, parse_edge_list
 from jaxdrop.data.faults import naming, read_text
 
@@ -17,7 +22,6 @@ _GML_START = re.compile(r'^(?:[^#"\n]|"[^"\n]*")*?\bgraph\s*\[', re.MULTILINE)
 
 
 def _parse_gml(text: str, weighted: bool) -> Edges:
-    import networkx  # slow to import
 
     try:
         # NetworkX refuses a repeated edge unless the file calls itself a multigraph.
@@ -49,7 +53,6 @@ def _check_spellings(names: list[str]) -> None:
 
 
 def _adjacency(edges: Edges, weighted: bool) -> Any:
-    import scipy.sparse  # slow to import
 
     index, weights = {name: i for i, name in enumerate(edges.nodes)}, np.array(edges.weights, float)
     if (negative := weights < 0).any():
@@ -76,7 +79,6 @@ def load_graph(
         weighted: with `False`, each linked pair counts once.
         exact_names: accept names that differ only in letter case or Unicode form, as two nodes.
     """
-    from jaxdrop.clustering.cut import as_graph  # slow to import
 
     with naming(path):
         text = read_text(path)

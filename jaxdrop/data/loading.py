@@ -1,12 +1,17 @@
 """Choosing the reader for a path."""
 
+__lazy_modules__ = ["jaxdrop.data.tables", "sklearn"]
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from sklearn import datasets
+
 from jaxdrop.data import arrays, cifar, idx
 from jaxdrop.data.dataset import MAX_FILE_BYTES, Dataset, make_dataset
 from jaxdrop.data.faults import check_bytes, naming
+from jaxdrop.data.tables import read_table
 
 _FORMATS = {".npy": "npy", ".npz": "npz", ".bin": "cifar"}
 
@@ -17,7 +22,6 @@ def load_digits() -> Dataset:
     >>> load_digits().y.shape
     (1797, 10)
     """
-    from sklearn import datasets  # slow to import, and needed for nothing else
 
     x, y = datasets.load_digits(return_X_y=True)
     return make_dataset(x, y, "scikit-learn's digits", classes=True)
@@ -62,7 +66,6 @@ def _read(
             return arrays.read_npy(path, targets, ignore, classes)
         case "npz":
             return arrays.read_npz(path, targets, classes)
-    from jaxdrop.data.tables import read_table  # pandas is slow to import
 
     return read_table(path, targets, ignore, classes)
 

@@ -22,7 +22,7 @@ from jaxdrop.numerics import bdf, trees
 from jaxdrop.numerics.status import Status, at_precision
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.interface import AbstractCurvature
-from jaxdrop.problems.curvature.products import Vector
+from jaxdrop.problems.curvature.products import Vector, with_rounding
 
 # A factorisation carries a flow about as far as this many explicit steps.
 _STEPS_SAVED = 5
@@ -152,16 +152,13 @@ class ImplicitIntegrator(AbstractIntegrator):
         predicted = point + bdf.extrapolated(memory.history, memory.order)[0]
         curvature = self.coordinates.curvature(unravel(predicted))
         assert curvature is not None
-        # The same gradient from other last digits shows its rounding.
-        epsilon = trees.epsilon(point)
-        jittered = point * (1 + epsilon * trees.generic_like(point))
-        here, nearby = jax.lax.map(gradient, jnp.stack([point, jittered]))
+        here, rounding = with_rounding(gradient, point)
 
         size = jnp.where(
             first, jnp.minimum(0.01 / jnp.max(curvature.scales) ** 2, end - run.time), size
         )
         shift = bdf.leading(memory.order, size) / size
-        solve = curvature.factor(shift, _MARGIN * epsilon, definite=True).solve
+        solve = curvature.factor(shift, _MARGIN * trees.epsilon(point), definite=True).solve
         memory = memory._replace(
             history=memory.history.at[0].set(jnp.where(first, -size * here, memory.history[0])),
             spacing=size,
@@ -174,7 +171,7 @@ class ImplicitIntegrator(AbstractIntegrator):
             solver_state=memory,
         )
         cost = jnp.asarray(curvature.cost + _STEPS_COST, size.dtype)
-        factor = solve, shift, curvature.scales, solve(nearby - here), cost
+        factor = solve, shift, curvature.scales, solve(rounding), cost
         return _Factored(self.coordinates, self.rtol, self.max_steps, *factor), run
 
     def reach(self, run: Run, time: Float[Array, ""]) -> Run:

@@ -55,7 +55,8 @@ def without_rare_branches(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(kernel)
     def usual(*arguments: Any) -> tuple[Any, Bool[Array, ""] | None]:
-        token = _LEFT_OUT.set(left_out := [])
+        left_out: list[Array] = []
+        token = _LEFT_OUT.set(left_out)
         try:
             return kernel(*arguments), jnp.stack(left_out).any() if left_out else None
         finally:

@@ -129,14 +129,15 @@ def spectral_norm_bound(matrix: Float[Array, "rows columns"]) -> Float[Array, ""
     size = jnp.linalg.norm(matrix)
     unit = divide_or_zero(matrix, size, size > 0)
     power = unit @ unit.T if matrix.shape[0] < matrix.shape[1] else unit.T @ unit
-    bound = size
-    for root in (2, 4, 8, 16):
+
+    def squared(carry: tuple[Array, Array], root: Array) -> tuple[tuple[Array, Array], None]:
+        bound, power = carry
         # Each power is normalised, as the last would underflow in float32.
         length = jnp.linalg.norm(power)
-        bound = bound * length ** (1 / root)
         power = divide_or_zero(power, length, length > 0)
-        power = power @ power
-    return bound
+        return (bound * length ** (1 / root), power @ power), None
+
+    return jax.lax.scan(squared, (size, power), jnp.array([2, 4, 8, 16], size.dtype))[0][0]
 
 
 def same_component(linked: Bool[Array, "n n"]) -> Bool[Array, "n n"]:

@@ -1,11 +1,13 @@
 """The axes that a plot draws on."""
 
+__lazy_modules__ = ["matplotlib"]
+
+from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 
 def given_or_new(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
-    from matplotlib import pyplot  # picks a backend, which a caller with axes may not want
 
     return pyplot.subplots(layout="constrained")[1]

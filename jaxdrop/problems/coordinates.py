@@ -7,7 +7,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
@@ -15,7 +14,7 @@ from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
 from jaxdrop.problems.curvature.interface import AbstractCurvature
-from jaxdrop.problems.curvature.products import Operator, Vector
+from jaxdrop.problems.curvature.products import Operator, Vector, with_rounding
 from jaxdrop.problems.curvature.scaling import equilibrate
 
 
@@ -48,9 +47,8 @@ class AbstractCoordinates(eqx.Module):
 
     def gradient_noise(self, state: Any) -> Float[Array, ""]:
         """How much the gradient changes when the state changes in its last digits."""
-        jitter = jax.tree.map(jnp.multiply, state, trees.generic_like(state))
-        nearby = optax.tree.add_scale(state, trees.epsilon(state), jitter)
-        return optax.tree.norm(optax.tree.sub(self.gradient(nearby), self.gradient(state)))
+        gradient, point, _ = self.flattened(state)
+        return jnp.linalg.norm(with_rounding(gradient, point)[1])
 
     def top_curvature(self, state: Any, tolerance: float) -> RitzPair:
         """The Hessian's largest eigenvalue, to a relative `tolerance`."""

@@ -1,5 +1,7 @@
 """The rate of noisy curves, with a confidence interval over independent runs."""
 
+__lazy_modules__ = ["scipy.special"]
+
 import math
 from typing import Any
 

@@ -1,10 +1,13 @@
 """Users' graphs, as a checked sparse matrix with the names of its nodes."""
 
+__lazy_modules__ = ["networkx"]
+
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import networkx
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
@@ -80,7 +83,6 @@ def with_isolated(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def _from_networkx(graph: Any, weight: str | None) -> Any:
-    import networkx  # slow to import
 
     if graph.is_directed():
         raise ValueError("the graph is directed; a cut needs an undirected one: to_undirected()")

@@ -1,5 +1,7 @@
 """A map of partitions in the plane, with an objective as its height."""
 
+__lazy_modules__ = ["scipy.spatial", "sklearn.manifold"]
+
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +10,8 @@ import jax
 import numpy as np
 import scipy.sparse
 from jaxtyping import PRNGKeyArray
+from scipy.spatial import KDTree, distance
+from sklearn.manifold import smacof
 
 from jaxdrop.clustering.cut.graph import as_graph
 from jaxdrop.clustering.cut.spectral import spectral_cut
@@ -40,7 +44,6 @@ def _distinct(partitions: Any) -> np.ndarray:
 
 def _sibson(points: np.ndarray, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Each cell spreads its nearest sample's value over the disc that reaches that sample."""
-    from scipy.spatial import KDTree, distance  # slow to import
 
     cells = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     radii, nearest = KDTree(points).query(cells)
@@ -65,7 +68,6 @@ def landscape(
     >>> landscape(key, partitions, lambda labels: labels.sum(), resolution=8).grid.shape
     (8, 8)
     """
-    from sklearn.manifold import smacof  # slow to import
 
     count = as_count("count", count, 2, most=MAX_PARTITIONS)
     resolution = as_count("resolution", resolution, 2, most=MAX_RESOLUTION)

@@ -66,11 +66,12 @@ def _row_space(null: Float[Array, "probes n"]) -> tuple[Float[Array, "probes n"]
     real = squares > trees.epsilon(null) ** 0.5
     rank, estimate = jnp.sum(real, dtype=jnp.int32), jnp.maximum(jnp.mean(squares), len(null))
     basis = divide_or_zero(mixes.T @ null, jnp.sqrt(jnp.abs(squares))[:, None], real[:, None])
-    return basis[::-1], *optax.tree.where(
+    dimension, error = optax.tree.where(
         rank < len(null),
         (rank, jnp.zeros_like(estimate)),
         (jnp.round(estimate).astype(jnp.int32), jnp.sqrt(2 * estimate / len(null))),
     )
+    return basis[::-1], dimension, error
 
 
 def _solved(operator: Operator, vector: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""Hessian-vector products of a gradient on flat vectors."""
+"""A gradient on flat vectors: its rounding, and its Hessian-vector products."""
 
 from collections.abc import Callable
 
@@ -6,11 +6,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics import chunks
+from jaxdrop.numerics import chunks, trees
 
 Vector = Float[Array, " n"]
 Operator = Callable[[Array], Array]
 _PRODUCTS_AT_ONCE = 16
+
+
+def with_rounding(gradient: Operator, point: Vector) -> tuple[Vector, Vector]:
+    """The gradient, and how it changes when the point changes in its last digits."""
+    jittered = point * (1 + trees.epsilon(point) * trees.generic_like(point))
+    here, nearby = jax.lax.map(gradient, jnp.stack([point, jittered]))  # one copy to compile
+    return here, nearby - here
 
 
 def hessian_times(gradient: Operator, point: Vector, vector: Vector) -> Vector:

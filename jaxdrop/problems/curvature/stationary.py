@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.curvature.products import Operator, Vector, hessian_times
+from jaxdrop.problems.curvature.products import Operator, Vector, hessian_times, with_rounding
 from jaxdrop.problems.curvature.scaling import Scaling, scaled_length, spread
 
 # A point and its gradient.
@@ -76,10 +76,9 @@ def polish(
     epsilon, tolerance = trees.epsilon(start), tolerances(start).minimizer
     scales, idle = scaling
     length = scaled_length(scales, start)
-    jittered = start * (1 + epsilon * trees.generic_like(start))
-    first, other = jax.lax.map(gradient, jnp.stack([start, jittered]))
+    first, rounding = with_rounding(gradient, start)
     # At a kink a change in the last digits may flip the gradient; that is not rounding.
-    noise = jnp.minimum(jnp.linalg.norm((other - first) / scales), epsilon**0.75 * length)
+    noise = jnp.minimum(jnp.linalg.norm(rounding / scales), epsilon**0.75 * length)
     at = Stationary(
         gradient,
         start,

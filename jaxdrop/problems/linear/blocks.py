@@ -75,7 +75,7 @@ class _Matrix(NamedTuple):
     def blocks_before(self, after: Blocks, moments: Array, targets: Targets) -> Blocks:
         (out, inputs), entries = self.matrix.shape, self.noise.entries
         mean, factor = self._masks(moments.shape[1])
-        matrix, axes = self.matrix * mean[None], jnp.eye(*moments.shape, dtype=moments.dtype)
+        matrix, axes = self.matrix * mean[None], jnp.eye(inputs, factor.shape[1], dtype=mean.dtype)
         second, cross = jnp.split(moments * factor * mean[:, None], [inputs], axis=1)
         m, powers = after.form[:, :out], jnp.diagonal(second) * mean
 

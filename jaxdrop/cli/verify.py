@@ -129,6 +129,7 @@ def _table(report: dict[str, Any], model: Model) -> str:
         ("agree", f"{verdict}: {report['difference']:.1e} apart, {report['tolerance']:g} allowed"),
         part if model.shallow else ("final risk", number("risk")),
         ("best step size", f"{number('best_step')} (diverges above {number('stability_limit')})"),
+        ("", "for descent on the exact risk; SGD under random masks needs a smaller step"),
         ("", ""),
         ("window fit", f"{number('window_fit')} (slope over the last tenth of the run)"),
         *[explicit] * model.shallow,

@@ -32,6 +32,8 @@ _ESCAPE_TIME, _LONGEST_TIME = 1e8, 1e11
 _LONGEST_IMPLICIT_TIME = 1e15
 # The share of the gradient's tolerance under which a step's mean gradient is no more than rounding.
 _STILL = 0.01
+# The least factors by which a gentle end, and tiny weights, tighten that tolerance.
+_MOST_TIGHTENING, _LEAST_LENGTH = 0.25, 1e-20
 # Past this spread of scales, the fast weights' rounding hides the slow ones from explicit steps.
 _MOST_EXPLICIT_SPREAD = 1e6
 
@@ -81,7 +83,7 @@ class AbstractConvergence(eqx.Module):
     def _record_next(self, stepper: AbstractIntegrator, work: int | None) -> "AbstractConvergence":
         size, time = len(self.records.time), self.records.time[self.latest]
         # Strictly past it, since the spacing starts at zero. A finished lane idles under vmap.
-        until = jnp.maximum(jnp.nextafter(time + self.spacing, jnp.inf), jnp.finfo(time.dtype).tiny)
+        until = (time + self.spacing) * (1 + 2 * trees.epsilon(time)) + jnp.finfo(time.dtype).tiny
         until = jnp.where(self.finished(), -1, until)
         run = stepper.advance(self.run, until, jnp.full_like(until, jnp.inf), work)
         full = self.latest == size - 1
@@ -166,8 +168,11 @@ class ExplicitConvergence(AbstractConvergence):
         length, gradient = self.units
         # Half, to leave room for the rounding of the map back to weights.
         tolerance = tolerances(gradient).gradient / 2 * gradient
+        # A steep start would leave the end loose.
+        now = optax.tree.norm(self.run.state)
+        tolerance *= jnp.clip(now * self.run.curvature / gradient, _MOST_TIGHTENING, 1)
         # Tiny weights have a tiny gradient, yet may be about to leave the saddle at zero.
-        return tolerance * jnp.clip(optax.tree.norm(self.run.state) / length, 1e-20, 1)
+        return tolerance * jnp.clip(now / length, _LEAST_LENGTH, 1)
 
     def ending(self) -> Int32[Array, ""]:
         stopped, age = self.integrator.status(self.run), self.run.time * self.run.curvature

@@ -1,4 +1,7 @@
-"""The minimum of a small smooth convex function whose domain may have an edge."""
+"""The minimum of a small smooth convex function whose domain may have an edge.
+
+Optimistix's Newton solver takes whole steps, which leave such a domain.
+"""
 
 from collections.abc import Callable
 

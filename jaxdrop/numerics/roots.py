@@ -1,4 +1,4 @@
-"""Bisection."""
+"""Bisection. Optimistix's lowers to five times the operations, and takes longer to compile."""
 
 from collections.abc import Callable
 

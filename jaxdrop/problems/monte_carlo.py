@@ -42,6 +42,11 @@ class Estimate(Result):
     standard_error: Any
     samples: Int32[Array, ""]
 
+    @property
+    def error(self) -> Any:
+        """The standard error, under the name that every result has for its error."""
+        return self.standard_error
+
     def detail(self) -> str:
         error = optax.tree.norm(self.standard_error)
         short = self.status == int(Status.TOO_FEW_SAMPLES)

@@ -31,6 +31,11 @@ class RateFit(Result):
     amplitude: Float[Array, ""]
     floor: Float[Array, ""]
 
+    @property
+    def error(self) -> Float[Array, "*batch"]:
+        """The standard error, under the name that every result has for its error."""
+        return self.standard_error
+
 
 def _fit_rate(
     times: Array, curves: Float[Array, "runs n"], floor: Any, confidence: float

@@ -111,7 +111,7 @@ class BestKeepProb(Result):
     rates: Float[Array, " n"]
 
 
-def _survey(problem: ShallowLinear, low: Array, high: Array) -> Float[Array, " n"]:
+def _first_points(problem: ShallowLinear, low: Array, high: Array) -> Float[Array, " n"]:
     """A grid, and a point between each two keep probabilities at which rho changes.
 
     The rate is zero at those, so each gap holds a peak, however narrow it is.
@@ -142,12 +142,12 @@ def _best_keep_prob(
     keys: Array, problem: ShallowLinear, bounds: tuple[Any, Any], scale_std: Any
 ) -> BestKeepProb:
     low, high = (jnp.asarray(end, problem.target.dtype) for end in bounds)
-    survey = _survey(problem, low, high)
-    points = jnp.pad(survey, (0, _PEAKS * _CUTS_PER_PEAK), constant_values=jnp.nan)
+    first = _first_points(problem, low, high)
+    points = jnp.pad(first, (0, _PEAKS * _CUTS_PER_PEAK), constant_values=jnp.nan)
 
     def evaluate(table: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
         points, rates = table
-        point = jnp.where(index < len(survey), points[index], _next_cut(points, rates, index))
+        point = jnp.where(index < len(first), points[index], _next_cut(points, rates, index))
         varied = eqx.tree_at(lambda p: p.filter.keep_prob, problem, point)
         spread = _rate_spread(keys, varied, scale_std)
         return (points.at[index].set(point), rates.at[index].set(spread.median)), spread.status
@@ -170,7 +170,7 @@ def best_keep_prob(
 ) -> BestKeepProb:
     """The keep probability within `bounds` with the highest `rate_spread(...).median`.
 
-    The rate has a peak for each value of rho and may be highest at an end, so the search surveys
+    The rate has a peak for each value of rho and may be highest at an end, so the search covers
     the range before it refines the best peaks. The problem's own keep probability is not used.
     With `samples=1` the rate is that at `sample_minimizer(key, problem)`, and the search may
     settle where that one draw is lucky.

@@ -57,6 +57,16 @@ class Verification(Result):
     run: Trajectory
 
     @property
+    def value(self) -> Float[Array, "*batch"]:
+        """The rate: the `eigenvalue`, which is the more accurate of the two."""
+        return self.eigenvalue
+
+    @property
+    def error(self) -> Float[Array, "*batch"]:
+        """An estimate of its absolute error."""
+        return jnp.where(self.ok, self.rate.error, jnp.nan)
+
+    @property
     def weights(self) -> Any:
         """The limit, or where the run stopped."""
         return self.run.weights

@@ -216,7 +216,7 @@ def test_the_curvature_bound_is_one_and_is_close():
         problem = shallow(small().target, 4, [0.05, 0.7, 1.0][seed % 3])
         w = jd.sample_weights(jax.random.key(seed), problem, std=10.0 ** (seed % 4 - 2))
         top = dense_eigenvalues(problem, w)[-1]
-        coordinates, state = problem.reduce(w)
+        coordinates, state = problem.coordinates(w)
         assert top <= coordinates.curvature_bound(state) <= 3 * top
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.numerics.branches import either, rarely, replaced_if
+from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.stages import complete, usual_case_first
 from jaxdrop.numerics.trees import generic_like
 
@@ -100,3 +101,10 @@ def test_a_rare_branch_is_traced_only_when_a_call_needs_it():
     assert (complete(usual_case_first(kernel, jnp.array(2.0))), traced) == (2, [])
     assert (complete(usual_case_first(kernel, jnp.array(-3.0))), traced) == (3, [1])
     assert jax.jit(lambda x: complete(usual_case_first(kernel, x)))(-4.0) == 4
+
+
+def test_a_kernel_within_another_keeps_its_rare_branch():
+    def inner(x):
+        return rarely(x < 0, lambda: -x, x)
+
+    assert complete(usual_case_first(lambda x: call(inner, x), jnp.array(-3.0))) == 3

@@ -16,6 +16,7 @@ import jaxdrop as jd
 from jaxdrop.dynamics.convergence import to_limit_in_pieces
 from jaxdrop.dynamics.settings import Settings
 from jaxdrop.numerics.stages import complete
+from jaxdrop.problems.curvature.interface import Curvature
 from jaxdrop.problems.linear.eliminated import Eliminated
 from tests.networks import RiskOf, hessian_of, layers, normal, regression, uniform_layers
 from tests.oracles import KEY, flat
@@ -63,7 +64,7 @@ def test_a_factor_solves_and_counts_as_the_hessian_does(filter, widths, biases, 
     @jax.jit
     def factored(shift):
         curvature = problem.curvature(w)
-        assert isinstance(curvature, Eliminated) == eliminated
+        assert isinstance(curvature.hessian(), Eliminated) == eliminated
         factor = curvature.factor(shift)
         return factor.solve(jnp.asarray(vector)), factor.count
 
@@ -116,12 +117,16 @@ def test_dependent_columns_spare_units_and_dead_ones(keep_prob, decay):
 
 
 def test_a_wrong_factorisation_cannot_give_the_simulation_a_wrong_rate():
-    class Misled(jd.DeepLinear):
-        def curvature(self, w):
-            right = super().curvature(w)
+    class Wrong(Curvature):
+        def hessian(self):
+            right = jd.DeepLinear.curvature(self.problem, self.w).hessian()
             return dataclasses.replace(
                 right, decay=right.decay + 1, rest_hessian=9 * right.rest_hessian
             )
+
+    class Misled(jd.DeepLinear):
+        def curvature(self, w):
+            return Wrong(self, w)
 
     x, y = awkward()
     limit = jd.verify(KEY, jd.DeepLinear(x, y, DROPOUT), uniform_layers(9, 4, 2))

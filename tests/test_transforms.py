@@ -73,12 +73,12 @@ def test_a_traced_fault_is_a_status():
 def test_new_values_do_not_recompile():
     class Counted(jd.ShallowLinear):
         @chex.assert_max_traces(n=1)
-        def slowest_mode(self, w, part=None):
-            return super().slowest_mode(w, part)
+        def curvature(self, w):
+            return super().curvature(w)
 
         @chex.assert_max_traces(n=2)
-        def reduce(self, w):
-            return super().reduce(w)
+        def coordinates(self, *arguments):
+            return super().coordinates(*arguments)
 
     for index in range(GOOD):
         problem = Counted(TARGETS[index], 4, jd.Dropout(keep_prob=float(KEEP_PROBS[index])))

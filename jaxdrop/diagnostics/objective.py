@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.network import Unmasked
 
@@ -35,7 +35,7 @@ class Flat(NamedTuple):
 
 
 def flatten(problem: AbstractProblem, w: Any) -> Flat:
-    coordinates, state = plain_coordinates(problem, w)
+    coordinates, state = problem.coordinates(w, Span.ALL)
     point, unravel = ravel_pytree(state)
 
     def expand(vector: Array) -> Any:

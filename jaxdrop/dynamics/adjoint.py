@@ -14,7 +14,7 @@ from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_traject
 from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.status import Status
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem
 
 _CHECKPOINTS = 32
@@ -30,7 +30,7 @@ def differentiable_flow(
     problem, w0, times, settings = inputs
     if settings.constraint is not None:
         raise NotImplementedError("a projected flow has no derivative")
-    coordinates, w0 = plain_coordinates(problem, w0)
+    coordinates, w0 = problem.coordinates(w0, Span.ALL)
     rtol = settings.tolerance(times) / 10
     atol = jax.lax.stop_gradient(
         rtol * optax.tree.norm(w0) / sum(x.size for x in jax.tree.leaves(w0))

@@ -227,9 +227,8 @@ def _begin(
     length, observed = optax.tree.norm(run.state), None if observe is None else problem
     recorded = stacked, jnp.full(records, length), jnp.int32(0), run.time
     if explicit:
-        return ExplicitConvergence(
-            observed, observe, problem.units(w0), run, *recorded, explicit, implicit
-        )
+        units = explicit.coordinates.units(run.state)
+        return ExplicitConvergence(observed, observe, units, run, *recorded, explicit, implicit)
     assert implicit is not None
     units = length, first.gradient_norm
     return ImplicitConvergence(

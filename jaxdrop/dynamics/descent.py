@@ -23,7 +23,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.status import Status, first_status
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem, checked
 
 # Unrolling spares the copies of the state that XLA makes once an iteration.
@@ -42,7 +42,7 @@ def _descend(
 ) -> Trajectory:
     problem, w0, (step_size, momentum) = inputs
     dtype = trees.dtype_of(w0)
-    coordinates, state = problem.reduce(w0) if reduced else plain_coordinates(problem, w0)
+    coordinates, state = problem.coordinates(w0, Span.RUN if reduced else Span.ALL)
     if optimizer is None:
         optimizer = optax.sgd(step_size, momentum, nesterov)
 

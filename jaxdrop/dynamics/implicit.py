@@ -21,7 +21,7 @@ from jaxdrop.dynamics.integrator import AbstractIntegrator, Run
 from jaxdrop.numerics import bdf, trees
 from jaxdrop.numerics.status import Status, at_precision
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.curvature.interface import AbstractCurvature
+from jaxdrop.problems.curvature.hessian import AbstractHessian
 from jaxdrop.problems.curvature.products import Vector, with_rounding
 
 # A factorisation carries a flow about as far as this many explicit steps.
@@ -55,13 +55,13 @@ _LEAST_GROWTH = 1.2
 _LIFETIME_GROWTH = 1.1
 
 
-def break_even_stages(curvature: AbstractCurvature) -> Float[Array, ""]:
+def break_even_stages(curvature: AbstractHessian) -> Float[Array, ""]:
     """The number of gradients in an explicit step past which implicit steps are the cheaper."""
     cost = jnp.asarray(curvature.cost, curvature.point.dtype)
     return jnp.maximum(cost / _STEPS_SAVED, _LEAST_STAGES)
 
 
-def is_cheap(curvature: AbstractCurvature) -> bool:
+def is_cheap(curvature: AbstractHessian) -> bool:
     """Whether to go without explicit steps, and without compiling them."""
     return curvature.structured and bool(curvature.cost <= _STEPS_SAVED * _LEAST_STAGES)
 
@@ -150,7 +150,7 @@ class ImplicitIntegrator(AbstractIntegrator):
         memory = run.solver_state._replace(order=jnp.maximum(run.solver_state.order, 1))
         memory = memory.at_size(size)
         predicted = point + bdf.extrapolated(memory.history, memory.order)[0]
-        curvature = self.coordinates.curvature(unravel(predicted))
+        curvature = self.coordinates.hessian(unravel(predicted))
         assert curvature is not None
         here, rounding = with_rounding(gradient, point)
 

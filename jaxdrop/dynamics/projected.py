@@ -30,6 +30,9 @@ class Confined(AbstractCoordinates):
     def expand(self, state: Any) -> Any:
         return self.free.expand(state)
 
+    def units(self, state: Any) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        return self.free.units(state)
+
     def scales(self, state: Any) -> Any:
         return self.free.scales(state)
 

@@ -17,7 +17,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.chebyshev import Chebyshev
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem
 
 DEFAULT_MAX_STEPS = 1_000_000
@@ -58,11 +58,11 @@ class Settings(eqx.Module):
         solver, dtype = Chebyshev() if self.solver is None else self.solver, trees.dtype_of(w0)
         choices = self.tolerance(w0), jnp.int32(self.max_steps), solver
         if self.constraint is not None:
-            free, state = plain_coordinates(problem, w0)
+            free, state = problem.coordinates(w0, Span.ALL)
             confined = ProjectedIntegrator(Confined(free, self.constraint), *choices)
             return confined, None, confined.start(self.constraint.project(state))
-        coordinates, state = problem.reduce(w0)
-        curvature = coordinates.curvature(state) if self.solver is None else None
+        coordinates, state = problem.coordinates(w0)
+        curvature = coordinates.hessian(state) if self.solver is None else None
         if curvature is None:
             explicit = Integrator(coordinates, *choices)
             return explicit, None, explicit.start(state)

@@ -1,8 +1,9 @@
 """Branches that cost nothing when they are not taken: neither under `vmap`, nor to compile."""
 
+import contextlib
 import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -41,12 +42,33 @@ def either[Tree](
     return jax.lax.cond(in_any_lane(~condition), general, special)
 
 
+def may_assume_not(rare: Bool[Array, ""]) -> bool:
+    """Whether to trace as if `rare` were false. It may not be asked inside a loop or a branch.
+
+    It may within `without_rare_branches`, whose result is void if the assumption was wrong.
+    """
+    if (left_out := _LEFT_OUT.get(None)) is not None:
+        left_out.append(rare)
+    return left_out is not None
+
+
 def rarely[Tree](condition: Bool[Array, ""], other: Callable[[], Tree], value: Tree) -> Tree:
-    """`replaced_if`, which `without_rare_branches` leaves out. It may not be inside a loop."""
-    if (left_out := _LEFT_OUT.get(None)) is None:
-        return replaced_if(condition, other, value)
-    left_out.append(condition)
-    return value
+    """`replaced_if`, which `without_rare_branches` leaves out."""
+    return value if may_assume_not(condition) else replaced_if(condition, other, value)
+
+
+@contextlib.contextmanager
+def _collecting(left_out: list[Array] | None) -> Iterator[None]:
+    token = _LEFT_OUT.set(left_out)
+    try:
+        yield
+    finally:
+        _LEFT_OUT.reset(token)
+
+
+def every_branch() -> contextlib.AbstractContextManager[None]:
+    """For a kernel's own trace, which JAX may use again outside the kernel that called it."""
+    return _collecting(None)
 
 
 @functools.cache
@@ -56,10 +78,7 @@ def without_rare_branches(kernel: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(kernel)
     def usual(*arguments: Any) -> tuple[Any, Bool[Array, ""] | None]:
         left_out: list[Array] = []
-        token = _LEFT_OUT.set(left_out)
-        try:
+        with _collecting(left_out):
             return kernel(*arguments), jnp.stack(left_out).any() if left_out else None
-        finally:
-            _LEFT_OUT.reset(token)
 
     return usual

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop.numerics.branches import every_branch
 from jaxdrop.numerics.checks import is_concrete
 from jaxdrop.numerics.memory_maps import release_kernels_if_crowded
 from jaxdrop.numerics.status import Result, Status, StatusError
@@ -77,7 +78,8 @@ def jitted(kernel: Callable[..., Any]) -> Any:
     def run(inputs: Split) -> Split:
         _traced.set()
         args, kwargs = inputs.joined()
-        return Split.of(precise(kernel)(*args, **kwargs))
+        with every_branch():
+            return Split.of(precise(kernel)(*args, **kwargs))
 
     run.__name__ = kernel.__name__
     return jax.jit(run)

@@ -49,10 +49,10 @@ def may_hold(condition: Any) -> bool:
     return not is_planned(condition) and (not is_concrete(condition) or bool(condition))
 
 
-def usual_case_first(kernel: Callable[..., Any], *arguments: Any) -> Job:
+def usual_case_first(kernel: Callable[..., Any], *arguments: Any, cost: float = 0.0) -> Job:
     """The kernel's result. Its rare branches are compiled only once a concrete call needs one."""
     if all(map(is_concrete, jax.tree.leaves(arguments))):
-        result, void = yield Request(without_rare_branches(kernel), arguments)
+        result, void = yield Request(without_rare_branches(kernel), arguments, cost)
         if void is None or not may_hold(void):
             return result
-    return (yield Request(kernel, arguments))
+    return (yield Request(kernel, arguments, cost))

@@ -1,21 +1,31 @@
 """The coordinates in which a run moves."""
 
 import abc
+import enum
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
-from jaxdrop.problems.curvature.interface import AbstractCurvature
+from jaxdrop.problems.curvature.hessian import AbstractHessian
 from jaxdrop.problems.curvature.products import Operator, Vector, with_rounding
 from jaxdrop.problems.curvature.scaling import equilibrate
+
+
+class Span(enum.Enum):
+    """What coordinates must hold. Each may take fewer numbers than the one before."""
+
+    ALL = "every direction, so they are the trainable weights themselves"
+    RUN = "the whole run from the given weights"
+    RATES = "every rate at the given weights, which are a limit"
 
 
 class AbstractCoordinates(eqx.Module):
@@ -37,11 +47,21 @@ class AbstractCoordinates(eqx.Module):
         point, unravel = ravel_pytree(state)
         return jax.jit(lambda point: ravel_pytree(self.gradient(unravel(point)))[0]), point, unravel
 
+    def units(self, state: Any) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """A typical norm of the weights, and of the gradient, for a run that starts at `state`.
+
+        Every tolerance is relative to these.
+        """
+        curvature, norm = self.curvature_bound(state), optax.tree.norm
+        length = jnp.maximum(norm(state), norm(self.gradient(state)) / curvature)
+        length = jnp.where(length == 0, 1, length)
+        return length, length * curvature
+
     def scales(self, state: Any) -> Vector | None:
         """A unit for each entry of the flat state; `None` if they all have the same."""
         return None
 
-    def curvature(self, state: Any) -> AbstractCurvature | None:
+    def hessian(self, state: Any) -> AbstractHessian | None:
         """The Hessian to factor; `None` if a flow in these coordinates is always explicit."""
         return None
 
@@ -81,9 +101,9 @@ class Coordinates(AbstractCoordinates):
     def scales(self, state: Any) -> Vector:
         return equilibrate(*self.flattened(state)[:2]).scales
 
-    def curvature(self, state: Any) -> AbstractCurvature:
-        return self.problem.curvature(self.expand(state))
+    def hessian(self, state: Any) -> AbstractHessian:
+        return self.problem.curvature(self.expand(state)).hessian()
 
 
 def plain_coordinates(problem: Any, w: Any) -> tuple[Coordinates, Any]:
-    return Coordinates(problem.prepared(w), models.frozen(w)), models.trainable(w)
+    return Coordinates(problem, models.frozen(w)), models.trainable(w)

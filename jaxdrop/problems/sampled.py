@@ -14,8 +14,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxdrop.numerics import chunks, models
 from jaxdrop.numerics.lattice import Lattice
 from jaxdrop.numerics.status import Status, failed
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import AbstractCoordinates, Span, plain_coordinates
 from jaxdrop.problems.curvature.analysis import Analysis
+from jaxdrop.problems.curvature.interface import Curvature, HessianAt
 from jaxdrop.problems.interface import AbstractProblem, as_problem, shaped
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Quantity, Sampling, as_sampling
@@ -48,8 +49,8 @@ class Sampled(AbstractProblem):
         number, _, at_once, _, risk = self.sampling.lattices(self.key, self._masked(w))
         return chunks.sum_over(functools.partial(risk, w), number, at_once, self.drawn) / number
 
-    def prepared(self, w: Any) -> "Sampled":
-        """With its lattices drawn, or each gradient would draw and compile them anew."""
+    def _with_lattices(self, w: Any) -> "Sampled":
+        """Or each gradient would draw and compile them anew."""
         if self.drawn is not None:
             return self
         lattices = self.sampling.lattices(self.key, masked := self._masked(w))
@@ -58,27 +59,33 @@ class Sampled(AbstractProblem):
         drawn = jax.vmap(lattices.draw)(jnp.arange(lattices.number, dtype=jnp.int32))
         return dataclasses.replace(self, drawn=drawn)
 
-    def witness(self, key: PRNGKeyArray) -> "Sampled":
-        # Mixed with our own key, since a caller may well pass the same one to both.
-        own = jax.random.fold_in(self.key, 1)
+    def coordinates(self, w: Any, span: Span = Span.RUN) -> tuple[AbstractCoordinates, Any]:
+        return plain_coordinates(self._with_lattices(w), w)
+
+    def curvature(self, w: Any) -> Curvature:
+        return _SampledCurvature(self, w)
+
+
+class _SampledCurvature(Curvature):
+    def resampled(self, key: PRNGKeyArray) -> Curvature:
+        # Mixed with the problem's own key, since a caller may well pass the same one to both.
+        own = jax.random.fold_in(self.problem.key, 1)
         mixed = jax.random.fold_in(own, jax.random.bits(key, dtype=jnp.uint32))
-        return Sampled(mixed, self.problem, self.sampling)
+        return Sampled(mixed, self.problem.problem, self.problem.sampling).curvature(self.w)
 
-    def _on_fresh_masks(self, w: Any, quantity: Quantity) -> tuple[Any, Any]:
-        samples = max(self.sampling.samples, _LEAST_FRESH)
-        fresh = dataclasses.replace(self.sampling, samples=samples).estimate(
-            jax.random.fold_in(self.key, 2), self._masked(w), w, quantity
-        )
-        return fresh.value, optax.tree.scale(
-            (samples / self.sampling.samples) ** 0.5, fresh.standard_error
-        )
+    def _on_fresh_masks(self, quantity: Quantity) -> tuple[Any, Any]:
+        sampling, key = self.problem.sampling, jax.random.fold_in(self.problem.key, 2)
+        more = dataclasses.replace(sampling, samples=max(sampling.samples, _LEAST_FRESH))
+        fresh = more.estimate(key, self.problem._masked(self.w), self.w, quantity)
+        widening = (more.samples / sampling.samples) ** 0.5
+        return fresh.value, optax.tree.scale(widening, fresh.standard_error)
 
-    def sampling_error(self, w: Any, direction: Any, value: Array) -> Float[Array, ""]:
+    def sampling_error(self, direction: Any, value: Array) -> Float[Array, ""]:
         """Fresh masks change the curvature along the mode, and move the minimizer by `-H^+ g`.
 
         To first order they give the eigenvalue `v'Hv - a.g`, with `a = H^+ grad(v'Hv)`.
         """
-        coordinates, state = plain_coordinates(self, w)
+        coordinates, state = self.problem.coordinates(self.w, Span.ALL)
         mode = models.trainable(direction)
         mode = optax.tree.scale(1 / optax.tree.norm(mode), mode)
         third = jax.jvp(lambda x: coordinates.hessian_times(x, mode), (state,), (mode,))[1]
@@ -94,19 +101,21 @@ class Sampled(AbstractProblem):
             gradient, image = jax.jvp(jax.grad(risk), (state,), (mode,))
             return optax.tree.vdot(mode, image) - optax.tree.vdot(lever, gradient)
 
-        fresh, error = self._on_fresh_masks(w, eigenvalue)
+        fresh, error = self._on_fresh_masks(eigenvalue)
         return jnp.abs(fresh - value) + _STANDARD_ERRORS * error
 
-    def _stationary_within_error(self, w: Any) -> Bool[Array, ""]:
-        gradient, error = self._on_fresh_masks(w, lambda risk, state: jax.grad(risk)(state))
+    def _stationary_within_error(self) -> Bool[Array, ""]:
+        gradient, error = self._on_fresh_masks(lambda risk, state: jax.grad(risk)(state))
         return optax.tree.norm(gradient) <= _STANDARD_ERRORS * optax.tree.norm(error)
 
-    def analyse(self, w: Any, symmetries: Any = None, **options: Any) -> Analysis:
-        spectrum, mode, normal_part = super().analyse(w, symmetries, **options)
-        error = self.sampling_error(w, mode.direction, mode.value)
+    def analyse(
+        self, symmetries: Any = None, count: int | None = None, hessian: HessianAt | None = None
+    ) -> Analysis:
+        spectrum, mode, normal_part = super().analyse(symmetries, count, hessian)
+        error = self.sampling_error(mode.direction, mode.value)
         doubts = Status.NOT_A_MINIMIZER, Status.NO_GAP, Status.NOT_A_SYMMETRY
         blurred = jnp.isin(mode.status, jnp.array(doubts, jnp.int32))
-        blurred &= self._stationary_within_error(w)
+        blurred &= self._stationary_within_error()
         mode = with_sampling_error(mode, error)
         status = jnp.where(blurred, int(Status.LIFTED_BY_SAMPLING), mode.status)
         # The mode's share of error stands for all: the larger eigenvalues are better resolved.

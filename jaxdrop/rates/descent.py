@@ -70,7 +70,7 @@ def _descent_rate(
     problem: AbstractProblem, w: Any, rate: Rate, step_size: Any, momentum: Any, nesterov: bool
 ) -> DescentRate:
     smallest, momentum = rate.value, jnp.asarray(momentum, rate.value.dtype)
-    coordinates, state = constant(problem).reduce(constant(w))
+    coordinates, state = constant(problem).coordinates(constant(w))
     tolerance = trees.epsilon(w) ** 0.5
     top = coordinates.top_curvature(state, tolerance)
     largest = as_rayleigh_quotient(top.value, problem, w, coordinates.expand(top.vector))

@@ -14,9 +14,9 @@ from jaxdrop.numerics.checks import as_count, finite, is_concrete
 from jaxdrop.numerics.derivatives import constant, without_derivative
 from jaxdrop.numerics.stages import complete, usual_case_first
 from jaxdrop.numerics.status import Status
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.curvature.analysis import by_size
-from jaxdrop.problems.interface import AbstractProblem, as_problem, checked, shaped
+from jaxdrop.problems.interface import AbstractProblem, checked, shaped
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 
 
@@ -39,14 +39,14 @@ def _rayleigh_quotient_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     problem, w = without_derivative((problem, w), "a rate has first derivatives only")
 
     def quotient(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
-        (coordinates, state), mode = plain_coordinates(problem, w), models.trainable(direction)
+        (coordinates, state), mode = problem.coordinates(w, Span.ALL), models.trainable(direction)
         return optax.tree.vdot(mode, coordinates.hessian_times(state, mode))
 
     return value, eqx.filter_jvp(quotient, (problem, w), tuple(tangents[1:3]))[1]
 
 
 def sharp_rate_kernel(problem: AbstractProblem, w: Any, part: Part | None = None) -> Rate:
-    mode = constant(problem).slowest_mode(constant(w), part)
+    mode = constant(problem).curvature(constant(w)).slowest_mode(part)
     return Rate(
         value=as_rayleigh_quotient(mode.value, problem, w, mode.direction),
         error=mode.error,
@@ -90,13 +90,21 @@ def sharp_rate(
     return _call_then_scan(sharp_rate_kernel, problem, w, part, throw=throw)
 
 
+def _slowest_mode(problem: AbstractProblem, w: Any) -> Mode:
+    return problem.curvature(w).slowest_mode()
+
+
 def slowest_mode(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Mode:
     """`sharp_rate` with its eigenvector, as weights of norm 1.
 
     >>> jd.slowest_mode(problem, w).direction.w1.shape
     (4, 3)
     """
-    return _call_then_scan(type(as_problem(problem)).slowest_mode, problem, w, throw=throw)
+    return _call_then_scan(_slowest_mode, problem, w, throw=throw)
+
+
+def _normal_spectrum(problem: AbstractProblem, w: Any) -> Spectrum:
+    return problem.curvature(w).spectrum()
 
 
 def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Spectrum:
@@ -111,7 +119,7 @@ def normal_spectrum(problem: AbstractProblem, w: Any, *, throw: bool = True) -> 
     >>> print(spectrum.multiplicities.sum())  # 20 weights, less 6 along the minimizers
     14
     """
-    return call(type(problem).spectrum, problem, checked(problem, w), throw=throw)
+    return call(_normal_spectrum, problem, checked(problem, w), throw=throw)
 
 
 def _general_spectrum(
@@ -119,8 +127,8 @@ def _general_spectrum(
 ) -> Spectrum:
     reason = "the general spectrum has no derivative; sharp_rate has one"
     problem, w = without_derivative((problem, w), reason)
-    curvature = functools.partial(by_size, matrix_free=matrix_free)
-    return problem.analyse(w, symmetries, count=count, curvature=curvature).spectrum
+    hessian = functools.partial(by_size, matrix_free=matrix_free)
+    return problem.curvature(w).analyse(symmetries, count, hessian).spectrum
 
 
 def general_spectrum(

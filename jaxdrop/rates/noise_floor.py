@@ -29,7 +29,7 @@ def _noise_floor(
     sampling: Sampling,
 ) -> Estimate:
     limit = nan_if_failed(reached, limit)
-    normal_part, found = problem.normal_space(limit)
+    normal_part, found = problem.curvature(limit).normal_space()
 
     def energy(loss: Callable[[Any], Array], state: Any) -> Array:
         noise = normal_part(ravel_pytree(jax.grad(loss)(state))[0])

@@ -128,7 +128,7 @@ def rates_from_start(
         rate = yield from usual_case_first(sharp_rate_kernel, problem, end, None)
     if not simulated:
         return run, rate, None
-    witness, its_run = problem.witness(key), run
+    witness, its_run = problem.curvature(run.weights).resampled(key).problem, run
     if witness is not problem:
         start = yield from unless_failed((rate or run).status, run.weights)
         its_run = yield from limit(witness, start)

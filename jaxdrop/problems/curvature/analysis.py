@@ -13,7 +13,7 @@ from jaxdrop.numerics import models
 from jaxdrop.numerics.status import nan_if_failed
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.dense import DENSE_BY_DEFAULT, Dense, check_dense_size
-from jaxdrop.problems.curvature.interface import AbstractCurvature, Found
+from jaxdrop.problems.curvature.hessian import AbstractHessian, Found
 from jaxdrop.problems.curvature.matrix_free import MatrixFree
 from jaxdrop.problems.curvature.products import Operator, Vector
 from jaxdrop.problems.curvature.stationary import Stationary, polish
@@ -29,9 +29,7 @@ class Analysis(NamedTuple):
     normal_part: Operator
 
 
-def by_size(
-    gradient: Operator, point: Vector, matrix_free: bool | None = None
-) -> AbstractCurvature:
+def by_size(gradient: Operator, point: Vector, matrix_free: bool | None = None) -> AbstractHessian:
     """The curvature of a risk of which only the gradient is known."""
     if len(point) > DENSE_BY_DEFAULT if matrix_free is None else matrix_free:
         return MatrixFree.at(gradient, point)
@@ -55,7 +53,7 @@ def orthonormal_rows(symmetries: Any, state: Any) -> Float[Array, "known n"]:
     return jnp.where((singular > 10 * tolerances(like).minimizer * singular[0])[:, None], basis, 0)
 
 
-def _normal_part(curvature: AbstractCurvature, found: Found) -> Operator:
+def _normal_part(curvature: AbstractHessian, found: Found) -> Operator:
     """A shift between the zeros' rounding and the rate tells the two apart."""
     shift = jnp.sqrt(found.rounding[0] * found.values[0])
     solve = curvature.factor(shift).solve
@@ -77,18 +75,18 @@ def _distance(at: Stationary, found: Found) -> Float[Array, ""]:
 def analyse(
     gradient: Operator,
     start: Vector,
-    curvature_at: Callable[[Array], AbstractCurvature],
+    hessian_at: Callable[[Array], AbstractHessian],
     expand: Callable[[Array], Any],
     known: Float[Array, "known n"],
     count: int | None,
 ) -> Analysis:
     """The smallest `count` eigenvalues, by default as many as the curvature has at hand."""
 
-    def in_scales(at: Stationary) -> AbstractCurvature:
-        return dataclasses.replace(curvature_at(at.point), scales=at.scales)
+    def in_scales(at: Stationary) -> AbstractHessian:
+        return dataclasses.replace(hessian_at(at.point), scales=at.scales)
 
     at = polish(
-        gradient, start, curvature_at(start).scaling(), lambda at: in_scales(at).newton_step(at)
+        gradient, start, hessian_at(start).scaling(), lambda at: in_scales(at).newton_step(at)
     )
     curvature = in_scales(at)
     found = curvature.eigenvalues(at, count, known)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxdrop.numerics.linalg import graded_svd, sqrt_or_zero
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.curvature.direct import AbstractDirect, Condensed
-from jaxdrop.problems.curvature.interface import Found
+from jaxdrop.problems.curvature.hessian import Found
 from jaxdrop.problems.curvature.products import Operator, Vector, dense_hessian
 from jaxdrop.problems.curvature.scaling import filled
 from jaxdrop.problems.curvature.stationary import Stationary

@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
-from jaxdrop.problems.curvature.interface import AbstractCurvature, Factor, Found
+from jaxdrop.problems.curvature.hessian import AbstractHessian, Factor, Found
 from jaxdrop.problems.curvature.inverse import just_above
 from jaxdrop.problems.curvature.products import Operator, Vector
 from jaxdrop.problems.curvature.stationary import Stationary
@@ -42,7 +42,7 @@ class Condensed(NamedTuple):
     solve: Callable[[Operator, Array], Array]
 
 
-class AbstractDirect(AbstractCurvature):
+class AbstractDirect(AbstractHessian):
     """A subclass says how to condense it."""
 
     @abc.abstractmethod

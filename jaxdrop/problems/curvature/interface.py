@@ -1,105 +1,82 @@
-"""What the rates and the implicit flow ask of a Hessian."""
+"""What the verbs ask of a problem's curvature."""
 
-import abc
 import dataclasses
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-import jax.numpy as jnp
-from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
-from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.curvature.products import Operator, Vector, hessian_times
-from jaxdrop.problems.curvature.scaling import Scaling, equilibrate, normalised
-from jaxdrop.problems.curvature.stationary import Stationary
+from jaxdrop.problems.coordinates import Span
+from jaxdrop.problems.curvature.analysis import Analysis, analyse, by_size, orthonormal_rows
+from jaxdrop.problems.curvature.hessian import AbstractHessian, Factor
+from jaxdrop.problems.curvature.products import Operator, Vector
+from jaxdrop.problems.results import Mode, Part, Spectrum
 
-MOST_CG_STEPS = 10_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Factor:
-    """`H + shift`, ready to use.
-
-    Attributes:
-        solve: applies its inverse to a flat vector.
-        count: how many eigenvalues of H are under `-shift`; `None` if that cannot be told.
-    """
-
-    solve: Operator
-    count: Int32[Array, ""] | None
-
-
-class Found(NamedTuple):
-    """What an eigensolver found of the Hessian's non-zero eigenvalues.
-
-    Attributes:
-        values: ascending, with infinity for padding.
-        rounding: how far each may be off, besides its residual.
-        direction: the first one's eigenvector.
-        least: the least scaled eigenvalue that is not a zero. It is negative at a saddle.
-        trusted_zeros: how many of the zeros follow from the problem's form, whatever the dtype.
-        status: `OK`, or the solver's own reason for doubt.
-    """
-
-    values: Float[Array, " k"]
-    residuals: Float[Array, " k"]
-    rounding: Float[Array, " k"]
-    direction: Vector
-    least: Float[Array, ""]
-    zeros: Int32[Array, ""]
-    zeros_error: Float[Array, ""]
-    trusted_zeros: Int32[Array, ""]
-    status: Int32[Array, ""]
+HessianAt = Callable[[Operator, Array], AbstractHessian]
 
 
 @dataclasses.dataclass(frozen=True)
-class AbstractCurvature(abc.ABC):
-    """The Hessian H at a point, on flat vectors of the trainable weights.
+class Curvature:
+    """The Hessian of a problem's risk at the weights `w`. Nothing is computed until it is asked.
 
-    It lives within one trace. What a caller leaves unused is never compiled.
-
-    Attributes:
-        scales: about the square root of its diagonal.
+    This class needs the risk alone. A subclass overrides what its problem's form makes cheaper.
+    Flat vectors list the trainable weights in the order of their pytree.
     """
 
-    gradient: Operator
-    point: Vector
-    scales: Vector
-    # Whether it comes from the problem's form. Such a risk is smooth, and has no kink to cross.
-    structured: ClassVar[bool] = False
+    problem: Any
+    w: Any
+
+    def hessian(self) -> AbstractHessian:
+        """The form in which it is solved: dense up to 2,048 weights, and matrix-free past that."""
+        coordinates, state = self.problem.coordinates(self.w, Span.ALL)
+        return by_size(*coordinates.flattened(state)[:2])
 
     def times(self, vector: Vector) -> Vector:
-        return hessian_times(self.gradient, self.point, vector)
+        return self.hessian().times(vector)
 
-    def scaling(self) -> Scaling:
-        """Scales fit to judge a zero by, which no row's rounding exceeds."""
-        scales, idle = equilibrate(self.gradient, self.point)
-        return Scaling(normalised(self.gradient, self.point, scales), idle)
+    def factor(self, shift: ArrayLike) -> Factor:
+        """`H + shift`, to solve with and to count the eigenvalues under `-shift`."""
+        return self.hessian().factor(shift)
 
-    @property
-    @abc.abstractmethod
-    def cost(self) -> float | Float[Array, ""]:
-        """About how many gradients a factorisation and a few solves cost."""
+    def analyse(
+        self, symmetries: Any = None, count: int | None = None, hessian: HessianAt | None = None
+    ) -> Analysis:
+        """The smallest `count` eigenvalues at the minimizer near `w`, and the verdict on them.
 
-    @abc.abstractmethod
-    def factor(self, shift: ArrayLike, margin: ArrayLike = 0.0, definite: bool = False) -> Factor:
-        """`H + shift`, with each weight's own curvature added `margin` times.
-
-        If it should be positive `definite`, solving is quicker, and may give NaN where it is not.
+        A function `hessian(gradient, point)` on flat vectors takes the place of the problem's.
         """
+        coordinates, state = self.problem.coordinates(self.w, Span.ALL)
+        gradient, start, unravel = coordinates.flattened(state)
 
-    @abc.abstractmethod
-    def eigenvalues(self, at: Stationary, count: int | None, known: Float[Array, "k n"]) -> Found:
-        """The smallest `count` that are not zero. `known` has null vectors, or zeros, in rows."""
+        def hessian_at(point: Array) -> AbstractHessian:
+            return hessian(gradient, point) if hessian else coordinates.hessian(unravel(point))
 
-    def newton_step(self, at: Stationary) -> Vector:
-        """By conjugate gradients, which stop before the tiny part along the minimizers."""
-        slope = jnp.maximum(at.slope, at.noise)
-        step, _ = cg(
-            lambda vector: self.times(vector / at.scales) / at.scales,
-            at.residual / at.scales / slope,
-            tol=jnp.maximum(tolerances(slope).minimizer ** 0.5, at.noise / 2 / slope),
-            maxiter=min(20 * len(self.point), MOST_CG_STEPS),
+        given = self.problem.symmetries(self.w) if symmetries is None else symmetries
+        known = orthonormal_rows(given, state)
+        return analyse(
+            gradient, start, hessian_at, lambda v: coordinates.expand(unravel(v)), known, count
         )
-        return slope * step / at.scales
+
+    def slowest_mode(self, part: Part | None = None) -> Mode:
+        """The smallest eigenpair on the normal space, within `part` if given."""
+        if part not in (None, Part.WHOLE):
+            raise ValueError(f"the Hessian of a {type(self.problem).__name__} has no known parts")
+        return self.analyse(count=1).mode
+
+    def spectrum(self) -> Spectrum:
+        """The eigenvalues on the normal space."""
+        return self.analyse().spectrum
+
+    def normal_space(self) -> tuple[Operator, Int32[Array, ""]]:
+        """The projector on the normal space, for flat vectors; and a status."""
+        analysis = self.analyse(count=1)
+        return analysis.normal_part, analysis.mode.status
+
+    def sampling_error(self, direction: Any, value: Array) -> Float[Array, ""] | None:
+        """How far the eigenvalue `value` may be from the true risk's; `None` if this is exact."""
+        return None
+
+    def resampled(self, key: PRNGKeyArray) -> "Curvature":
+        """An independent estimate of the same curvature: this one itself, if it is exact."""
+        return self

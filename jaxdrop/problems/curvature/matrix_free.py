@@ -21,7 +21,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.lanczos import ritz_pairs, top_eigenpair
 from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, at_precision, first_status, worst_status
-from jaxdrop.problems.curvature.interface import MOST_CG_STEPS, AbstractCurvature, Factor, Found
+from jaxdrop.problems.curvature.hessian import MOST_CG_STEPS, AbstractHessian, Factor, Found
 from jaxdrop.problems.curvature.inverse import just_above
 from jaxdrop.problems.curvature.products import Operator, Vector, hessian_rows
 from jaxdrop.problems.curvature.scaling import equilibrate, spread
@@ -92,7 +92,7 @@ class _Pass(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class MatrixFree(AbstractCurvature):
+class MatrixFree(AbstractHessian):
     """It solves by conjugate gradients, and cannot count."""
 
     @classmethod

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int32
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.curvature.interface import AbstractCurvature, Found
+from jaxdrop.problems.curvature.hessian import AbstractHessian, Found
 from jaxdrop.problems.curvature.products import Vector, hessian_rows, hessian_times
 from jaxdrop.problems.curvature.stationary import Stationary
 
@@ -51,7 +51,7 @@ def _is_curved(at: Stationary, null: Vector, least: Array) -> Bool[Array, ""]:
 
 
 def _judge_zeros(
-    at: Stationary, curvature: AbstractCurvature, least: Array, active: Array
+    at: Stationary, curvature: AbstractHessian, least: Array, active: Array
 ) -> Int32[Array, ""]:
     """There must be stationary points along the zeros, as there are not for `w^4`."""
     # A margin between the zeros and the rest keeps a solve from moving far along the former.
@@ -96,7 +96,7 @@ def newton_along(at: Stationary, found: Found) -> Vector:
 
 
 def verdict(
-    at: Stationary, curvature: AbstractCurvature, found: Found, known: Float[Array, "k n"]
+    at: Stationary, curvature: AbstractHessian, found: Found, known: Float[Array, "k n"]
 ) -> Int32[Array, ""]:
     """The first reason, if any, not to trust `found`. The rows of `known` should be null."""
     level, value, dtype = at.zero_level, found.values[0], at.point.dtype

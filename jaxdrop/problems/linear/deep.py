@@ -16,10 +16,11 @@ from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, as_scalar
 from jaxdrop.numerics.derivatives import constant
-from jaxdrop.problems.coordinates import plain_coordinates
+from jaxdrop.problems.coordinates import AbstractCoordinates, Span, plain_coordinates
 from jaxdrop.problems.curvature.analysis import by_size
 from jaxdrop.problems.curvature.dense import DENSE_BY_DEFAULT
-from jaxdrop.problems.curvature.interface import AbstractCurvature
+from jaxdrop.problems.curvature.hessian import AbstractHessian
+from jaxdrop.problems.curvature.interface import Curvature
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.linear import layers
 from jaxdrop.problems.linear.axes import Axes, can_rotate, principal_axes
@@ -125,7 +126,7 @@ class DeepLinear(AbstractProblem):
         error = layers.squared_error(w, self._masks(w), x, ones, y) + jnp.sum(columns[rows:] ** 2)
         return error + _decay(self.weight_decay, w)
 
-    def prepared(self, w: Any) -> "DeepLinear":
+    def _with_axes(self, w: Any) -> "DeepLinear":
         """With the axes of its inputs, if its first matrix can be eliminated."""
         first, masks = layers.parts(w[0])[0], constant(self)._masks(w)[0]
         rest = sum(leaf.size for leaf in jax.tree.leaves(w)) - first.size
@@ -141,20 +142,11 @@ class DeepLinear(AbstractProblem):
             lambda p: p.axes, self.without_samples(), axes, is_leaf=lambda x: x is None
         )
 
-    def curvature(self, w: Any) -> AbstractCurvature:
-        coordinates, state = plain_coordinates(self, w)
-        (gradient, point, _), axes = coordinates.flattened(state), coordinates.problem.axes
-        if axes is None:
-            return by_size(gradient, point, matrix_free=len(point) > _MOST_FACTORED)
-        later = zip(self._masks(w)[1:], w[1:], strict=True)
-        noises = [layers.Noise.of(masks, layers.parts(layer)[0]) for masks, layer in later]
-        decay = jnp.asarray(self.weight_decay, point.dtype)
-        return Eliminated.at(gradient, tuple(w), noises, axes, decay)
+    def coordinates(self, w: Any, span: Span = Span.RUN) -> tuple[AbstractCoordinates, Any]:
+        return plain_coordinates(self._with_axes(w), w)
 
-    def spectrum(self, w: Any) -> Spectrum:
-        """All of it where the Hessian is small enough to form."""
-        small = sum(leaf.size for leaf in jax.tree.leaves(w)) <= DENSE_BY_DEFAULT
-        return self.analyse(w, curvature=by_size if small else None).spectrum
+    def curvature(self, w: Any) -> Curvature:
+        return _LayerCurvature(self, w)
 
     def network(self, w: Any) -> Network:
         return Network(
@@ -164,3 +156,20 @@ class DeepLinear(AbstractProblem):
             penalty=jax.tree_util.Partial(_decay, self.weight_decay),
             architecture=_architecture(w),
         )
+
+
+class _LayerCurvature(Curvature):
+    def hessian(self) -> AbstractHessian:
+        coordinates, state = self.problem.coordinates(self.w, Span.ALL)
+        (gradient, point, _), problem, w = coordinates.flattened(state), coordinates.problem, self.w
+        if problem.axes is None:
+            return by_size(gradient, point, matrix_free=len(point) > _MOST_FACTORED)
+        later = zip(problem._masks(w)[1:], w[1:], strict=True)
+        noises = [layers.Noise.of(masks, layers.parts(layer)[0]) for masks, layer in later]
+        decay = jnp.asarray(problem.weight_decay, point.dtype)
+        return Eliminated.at(gradient, tuple(w), noises, problem.axes, decay)
+
+    def spectrum(self) -> Spectrum:
+        """All of it where the Hessian is small enough to form."""
+        small = optax.tree.size(self.w) <= DENSE_BY_DEFAULT
+        return self.analyse(hessian=by_size if small else None).spectrum

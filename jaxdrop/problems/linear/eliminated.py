@@ -24,7 +24,7 @@ from jaxdrop.numerics.linalg import divide_or_zero, graded_eigh
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.direct import AbstractDirect, Condensed
-from jaxdrop.problems.curvature.interface import Found
+from jaxdrop.problems.curvature.hessian import Found
 from jaxdrop.problems.curvature.matrix_free import DEFAULT_COUNT
 from jaxdrop.problems.curvature.products import Operator, Vector
 from jaxdrop.problems.curvature.scaling import Scaling, filled

@@ -18,7 +18,8 @@ from jaxdrop.numerics.checks import as_count, as_floats, is_concrete
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.curvature.analysis import Analysis
 from jaxdrop.problems.curvature.dense import unscaled_eigenpairs
-from jaxdrop.problems.curvature.interface import Found
+from jaxdrop.problems.curvature.hessian import Found
+from jaxdrop.problems.curvature.interface import Curvature, HessianAt
 from jaxdrop.problems.curvature.matrix_free import MatrixFree
 from jaxdrop.problems.curvature.scaling import filled
 from jaxdrop.problems.curvature.stationary import Stationary
@@ -133,14 +134,18 @@ class Tree(AbstractProblem):
         filter = DropBlock(keep_prob=keep_prob, rescale=self.filter.rescale, sites={"": 0})
         return Network(jax.tree_util.Partial(_loss, self.paths), (self.x, self.y), filter=filter)
 
+    def curvature(self, w: Any) -> Curvature:
+        return (_TreeCurvature if len(self.paths) <= _DENSE_LEAVES else Curvature)(self, w)
+
+
+class _TreeCurvature(Curvature):
     def analyse(
-        self, w: Any, symmetries: Any = None, *, count: int | None = None, curvature: Any = None
+        self, symmetries: Any = None, count: int | None = None, hessian: HessianAt | None = None
     ) -> Analysis:
         def by_leaves(gradient: Any, point: Array) -> _ByLeaves:
-            return _ByLeaves(gradient, point, jnp.ones_like(point), self)
+            return _ByLeaves(gradient, point, jnp.ones_like(point), self.problem)
 
-        own = by_leaves if len(self.paths) <= _DENSE_LEAVES else None
-        return super().analyse(w, symmetries, count=count, curvature=curvature or own)
+        return super().analyse(symmetries, count, hessian or by_leaves)
 
 
 @dataclasses.dataclass(frozen=True)

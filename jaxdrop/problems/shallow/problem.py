@@ -1,30 +1,25 @@
 """The shallow linear network as a problem."""
 
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Float
 
 from jaxdrop.filters.bernoulli import AbstractBernoulli, as_plain_bernoulli, probability
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.branches import may_assume_not
 from jaxdrop.numerics.checks import as_count, as_floats, finite, is_concrete
-from jaxdrop.numerics.status import worst_status
+from jaxdrop.problems.coordinates import AbstractCoordinates, Span
 from jaxdrop.problems.interface import AbstractProblem, require_own_risk
 from jaxdrop.problems.network import Network
-from jaxdrop.problems.results import Mode, Part, Spectrum
-from jaxdrop.problems.shallow import reduction, spectrum
-from jaxdrop.problems.shallow.location import locate
+from jaxdrop.problems.shallow.closed_form import ClosedForm
+from jaxdrop.problems.shallow.reduction import reduce
 from jaxdrop.problems.shallow.shrinkage import Shrinkage, shrink
-from jaxdrop.problems.shallow.tangent import Projector
 from jaxdrop.problems.shallow.weights import Weights, as_weights, unit_norms
-
-Reduced = tuple[reduction.ReducedCoordinates, reduction.Columns]
 
 
 def _misfit(target: Float[Array, "e h"], w: Weights) -> Float[Array, ""]:
@@ -95,37 +90,13 @@ class ShallowLinear(AbstractProblem):
     def network(self, w: Weights) -> Network:
         return Network(jax.tree_util.Partial(_misfit, self.target), filter=self.filter)
 
-    def units(self, w: Weights) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        size = jnp.linalg.norm(self.target.astype(w.w1.dtype))
-        gain = self.coefficients(size.dtype)[1]
-        return jnp.sqrt(size / gain), size * jnp.sqrt(size * gain)
+    def coordinates(self, w: Weights, span: Span = Span.RUN) -> tuple[AbstractCoordinates, Any]:
+        if span == Span.ALL:
+            return super().coordinates(w, span)
+        penalty, gain = self.coefficients(w.w1.dtype)
+        # Dropout leaves no weight on the target's unused axes, so one stands for them all.
+        spare = 1 if span == Span.RATES and may_assume_not(penalty == 0) else self.width
+        return reduce(self.target.astype(w.w1.dtype), penalty, gain, w, spare)
 
-    def _reduce(self, w: Weights, spare: int) -> Reduced:
-        target = self.target.astype(w.w1.dtype)
-        return reduction.reduce(target, *self.coefficients(target.dtype), w, spare)
-
-    def reduce(self, w: Weights) -> Reduced:
-        return self._reduce(w, self.width)
-
-    def _reduce_at_minimizer(self, w: Weights) -> Reduced:
-        return self._reduce(w, 1)
-
-    def limit_reduction(self) -> Callable[..., Reduced]:
-        """Dropout leaves no weight on the target's unused axes, so one stands for them all."""
-        dropout = is_concrete(self.filter.keep_prob) and float(self.filter.keep_prob) < 1
-        return ShallowLinear._reduce_at_minimizer if dropout else ShallowLinear.reduce
-
-    def slowest_mode(self, w: Weights, part: Part | None = None) -> Mode:
-        return spectrum.slowest_mode(*self.shrinkage(w.w1.dtype), w, part)
-
-    def normal_space(self, w: Weights) -> tuple[Callable[[Array], Array], Int32[Array, ""]]:
-        location = locate(self.shrinkage(w.w1.dtype)[0], w)
-        projector, unravel = Projector(location.point, w), ravel_pytree(w)[1]
-
-        def normal_part(vector: Array) -> Array:
-            return vector - ravel_pytree(projector.tangent(unravel(vector)))[0]
-
-        return normal_part, worst_status(location.status, projector.accuracy()[1])
-
-    def spectrum(self, w: Weights) -> Spectrum:
-        return spectrum.whole_spectrum(*self.shrinkage(w.w1.dtype), w)
+    def curvature(self, w: Weights) -> ClosedForm:
+        return ClosedForm(self, w)

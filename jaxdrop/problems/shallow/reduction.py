@@ -55,6 +55,10 @@ class ReducedCoordinates(AbstractCoordinates):
             state.outgoing if self.output_basis is None else self.output_basis @ state.outgoing,
         )
 
+    def units(self, state: Columns) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        size = jnp.linalg.norm(self.target)
+        return jnp.sqrt(size), self.factor * size**1.5
+
     def curvature_bound(self, state: Columns) -> Float[Array, ""]:
         """The top eigenvalue of the 2 x 2 matrix of the norms of the Hessian's blocks."""
         outgoing, incoming = map(spectral_norm_bound, state)

@@ -21,7 +21,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.lanczos import top_eigenpair
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import AbstractCoordinates
-from jaxdrop.problems.curvature.interface import AbstractCurvature
+from jaxdrop.problems.curvature.hessian import AbstractHessian
 from jaxdrop.problems.curvature.products import Operator, Vector
 from jaxdrop.problems.curvature.scaling import scaled_length
 from jaxdrop.rates.simulation.neighbourhood import AbstractNeighbourhood, Estimate
@@ -54,7 +54,7 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
         blur: how far rounding and that gradient move the scaled Hessian's eigenvalues.
     """
 
-    curvature: AbstractCurvature
+    curvature: AbstractHessian
     gradient: Operator
     limit: Vector
     residual: Vector
@@ -68,7 +68,7 @@ class ImplicitNeighbourhood(AbstractNeighbourhood):
         cls,
         coordinates: AbstractCoordinates,
         state: Any,
-        curvature: AbstractCurvature,
+        curvature: AbstractHessian,
         active: Array,
     ) -> "ImplicitNeighbourhood":
         gradient, limit, unravel = coordinates.flattened(state)

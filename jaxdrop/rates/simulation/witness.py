@@ -1,7 +1,6 @@
 """The simulated rate at a run's limit, by the cheaper kind of step that can measure it."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -17,7 +16,7 @@ from jaxdrop.numerics.calls import raise_on_failure
 from jaxdrop.numerics.stages import Job, Request, complete, may_hold, usual_case_first
 from jaxdrop.numerics.status import Result, Status, failed, nan_if_failed, worst_status
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.coordinates import AbstractCoordinates
+from jaxdrop.problems.coordinates import AbstractCoordinates, Span
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.results import with_sampling_error
 from jaxdrop.rates.simulation.explicit import ExplicitNeighbourhood
@@ -46,7 +45,8 @@ def _reported(
     status = worst_status(run.status, status)
     figures = nan_if_failed(status, (found.rate, found.error))
     rate = SimulatedRate(*figures, linearised=found.linearised, status=status)
-    return with_sampling_error(rate, problem.sampling_error(run.weights, mode, rate.value))
+    error = problem.curvature(run.weights).sampling_error(mode, rate.value)
+    return with_sampling_error(rate, error)
 
 
 def _implicitly(
@@ -57,7 +57,7 @@ def _implicitly(
     state: Any,
     active: Array,
 ) -> SimulatedRate:
-    curvature = coordinates.curvature(state)
+    curvature = coordinates.hessian(state)
     assert curvature is not None
     near = ImplicitNeighbourhood.of(coordinates, state, curvature, active & run.ok)
     found, status = near.slowest(key)
@@ -65,16 +65,16 @@ def _implicitly(
 
 
 def _simulate(
-    key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory, reduce: Callable[..., Any]
+    key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory
 ) -> tuple[SimulatedRate, Bool[Array, ""] | None]:
     """The rate, and whether it is too slow for explicit steps; `None` if there are no others."""
-    coordinates, state = reduce(problem, run.weights)
-    curvature = coordinates.curvature(state)
+    coordinates, state = problem.coordinates(run.weights, Span.RATES)
+    curvature = coordinates.hessian(state)
     if curvature is not None and is_cheap(curvature):
         return _implicitly(key, problem, run, coordinates, state, jnp.array(True)), None
     most_stages = None if curvature is None else break_even_stages(curvature)
     near = ExplicitNeighbourhood.of(
-        coordinates, state, problem.units(run.weights), most_stages, run.ok & ~run.stiff
+        coordinates, state, coordinates.units(state), most_stages, run.ok & ~run.stiff
     )
     found, status = near.slowest(key)
     status = jnp.where(near.length > 0, status, int(Status.INVALID_INPUT))
@@ -86,12 +86,12 @@ def _simulate_again(
     key: PRNGKeyArray, problem: AbstractProblem, run: Trajectory, first: SimulatedRate, slow: Array
 ) -> SimulatedRate:
     return optax.tree.where(
-        slow, _implicitly(key, problem, run, *problem.reduce(run.weights), slow), first
+        slow, _implicitly(key, problem, run, *problem.coordinates(run.weights), slow), first
     )
 
 
 def _mode_status(problem: AbstractProblem, run: Trajectory) -> Int32[Array, ""]:
-    return problem.slowest_mode(nan_if_failed(run.status, run.weights)).status
+    return problem.curvature(nan_if_failed(run.status, run.weights)).slowest_mode().status
 
 
 def _vetoed(rate: SimulatedRate, run: Trajectory, status: Int32[Array, ""]) -> SimulatedRate:
@@ -111,7 +111,7 @@ def rate_at_limit(
     """
     # It costs about as much as the flow was long. Only a sweep asks, and its arrays are NumPy's.
     cost = float(np.nan_to_num(run.times[-1])) if isinstance(run.times, np.ndarray) else 0.0
-    rate, slow = yield Request(_simulate, (key, problem, run, problem.limit_reduction()), cost)
+    rate, slow = yield from usual_case_first(_simulate, key, problem, run, cost=cost)
     if slow is not None and may_hold(slow):
         rate = yield Request(_simulate_again, (key, problem, run, rate, slow))
     if tolerances(rate.value).tells_zeros:

@@ -45,6 +45,6 @@ def verify(cached: bool, start: tuple[np.ndarray, ...]) -> Job:
 
 
 CASES = {
-    "verify-cold": Case(_start, functools.partial(verify, False), 1, slow=True),
-    "verify-cached": Case(_start, functools.partial(verify, True), 1, slow=True),
+    "verify-cold": Case(_start, functools.partial(verify, False), 2, slow=True),
+    "verify-cached": Case(_start, functools.partial(verify, True), 3, slow=True),
 }

@@ -4,11 +4,21 @@ import argparse
 import functools
 from pathlib import Path
 
-from benchmarks import clustering, commands, device, diagnostics, networks, raw, shallow, sweep
+from benchmarks import (
+    clustering,
+    commands,
+    device,
+    diagnostics,
+    networks,
+    raw,
+    shallow,
+    sweep,
+    waits,
+)
 from benchmarks.measure import HEADER, empty_row, in_new_process, measure, row, verdict
 from benchmarks.report import describe_machine, write_report
 
-_SUBJECTS = shallow, commands, raw, networks, sweep, diagnostics, clustering
+_SUBJECTS = shallow, commands, waits, raw, networks, sweep, diagnostics, clustering
 CASES = {name: case for subject in _SUBJECTS for name, case in subject.CASES.items()}
 
 
@@ -22,6 +32,7 @@ def main() -> int:
     parser.add_argument("--all", action="store_true", help="also the cases that take minutes")
     parser.add_argument("--fashion-mnist", default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--polblogs", metavar="FILE", help="Adamic and Glance's polblogs.gml")
+    parser.add_argument("--release", metavar="FOLDER", help="a checkout of jaxdrop 0.3.1")
     parser.add_argument(
         "--report",
         metavar="FILE",

@@ -13,6 +13,7 @@ from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.linalg import sqrt_or_zero
 from jaxdrop.numerics.roots import bisect
+from jaxdrop.numerics.stages import complete, usual_case_first
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
@@ -122,5 +123,5 @@ def descent_rate(
     step_size = None if step_size is None else as_scalar("step_size", step_size)
     momentum = as_scalar("momentum", momentum, 0, 1, "[)")
     w = checked(problem, w)
-    rate = call(sharp_rate_kernel, problem, w, None, throw=False)
+    rate = complete(usual_case_first(sharp_rate_kernel, problem, w, None))
     return call(_descent_rate, problem, w, rate, step_size, momentum, nesterov, throw=throw)

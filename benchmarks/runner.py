@@ -13,12 +13,13 @@ from benchmarks import (
     raw,
     shallow,
     sweep,
+    training,
     waits,
 )
 from benchmarks.measure import HEADER, empty_row, in_new_process, measure, row, verdict
 from benchmarks.report import describe_machine, write_report
 
-_SUBJECTS = shallow, commands, waits, raw, networks, sweep, diagnostics, clustering
+_SUBJECTS = shallow, commands, waits, raw, training, networks, sweep, diagnostics, clustering
 CASES = {name: case for subject in _SUBJECTS for name, case in subject.CASES.items()}
 
 

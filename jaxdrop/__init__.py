@@ -43,7 +43,6 @@ from jaxdrop.problems.shallow.whitening import Predictor, Whitening, unwhiten, w
 from jaxdrop.rates.complexity import SampleComplexity, edge_update_probability, sample_complexity
 from jaxdrop.rates.descent import DescentRate, descent_rate
 from jaxdrop.rates.eigenvalue import general_spectrum, normal_spectrum, sharp_rate, slowest_mode
-from jaxdrop.rates.noise_floor import noise_floor
 from jaxdrop.rates.noisy import RateFit, fit_rate
 from jaxdrop.rates.published import WindowFit, explicit_rate, window_fit
 from jaxdrop.rates.simulation.witness import SimulatedRate, simulated_rate
@@ -64,10 +63,15 @@ from jaxdrop.rates.variation import (
     slowdown,
 )
 from jaxdrop.rates.verification import Verification, verify
+from jaxdrop.training.balancing import Balancing, balancing_rate
+from jaxdrop.training.noise_floor import noise_floor
+from jaxdrop.training.stability import StableStep, stable_step
+from jaxdrop.training.time_to import TimeTo, time_to
 
 __version__ = "0.4.0"
 __all__ = [
     "AbstractProblem",
+    "Balancing",
     "Ball",
     "BestKeepProb",
     "Box",
@@ -101,8 +105,10 @@ __all__ = [
     "SimulatedRate",
     "Slowdown",
     "Spectrum",
+    "StableStep",
     "Status",
     "StatusError",
+    "TimeTo",
     "Training",
     "Trajectory",
     "Tree",
@@ -113,6 +119,7 @@ __all__ = [
     "Whitening",
     "WindowFit",
     "balance",
+    "balancing_rate",
     "best_keep_prob",
     "conserved_quantities",
     "descent_rate",
@@ -146,6 +153,8 @@ __all__ = [
     "simulated_rate",
     "slowdown",
     "slowest_mode",
+    "stable_step",
+    "time_to",
     "tree_bounds",
     "tree_limit",
     "unwhiten",

@@ -43,11 +43,13 @@ class AbstractConvergence(eqx.Module):
 
     Attributes:
         problem: only if there is something to `observe`.
+        goal: the observed value at which it ends early.
         units: a typical length of the weights, and of the gradient.
     """
 
     problem: AbstractProblem | None
     observe: Observer | None
+    goal: Float[Array, ""] | None
     units: tuple[Float[Array, ""], Float[Array, ""]]
     run: Run
     records: Record
@@ -63,6 +65,9 @@ class AbstractConvergence(eqx.Module):
     @abc.abstractmethod
     def concluded(self) -> tuple[Trajectory, Any]:
         """The result; and an implicit flow to go on with, should the result be `stiff`."""
+
+    def _at_goal(self) -> Bool[Array, ""] | bool:
+        return self.goal is not None and self.records.observed[self.latest] <= self.goal
 
     def _growing(self) -> Bool[Array, ""]:
         now, earlier = self.lengths[self.latest], self.lengths[self.latest // 2]
@@ -147,6 +152,7 @@ class ImplicitConvergence(AbstractConvergence):
         rounded = stopped == int(at_precision(self.spacing.dtype, Status.ROUNDING))
         return first_status(
             (~self.run.stiff, self.ended),
+            (self._at_goal(), Status.OK),
             (memory.converged | (memory.stationary & rounded), Status.OK),
             (stopped != int(Status.OK), stopped),
             (self.run.time * memory.slowest > _LONGEST_IMPLICIT_TIME, Status.UNRESOLVED),
@@ -182,7 +188,7 @@ class ExplicitConvergence(AbstractConvergence):
         still = self.run.speed <= jnp.maximum(self.run.noise, _STILL * self._tolerance())
         still |= tolerances(slope).differences or slope == 0
         return first_status(
-            (flat & still, Status.OK),
+            ((flat & still) | self._at_goal(), Status.OK),
             (stopped != int(Status.OK), stopped),
             (self.units[0] == 0, Status.ZERO_TARGET),  # or it would hold up a whole batch
             (self._growing() & (age > _ESCAPE_TIME), Status.ESCAPED),
@@ -198,7 +204,8 @@ class ExplicitConvergence(AbstractConvergence):
             return self._trajectory(status), None
         point, gradient = ravel_pytree(state)[0], ravel_pytree(coordinates.gradient(state))[0]
         slope = jnp.linalg.norm(gradient / scales) / scaled_length(scales, point)
-        ok, graded = status == int(Status.OK), spread(scales) > _MOST_EXPLICIT_SPREAD
+        ok = (status == int(Status.OK)) & jnp.logical_not(self._at_goal())
+        graded = spread(scales) > _MOST_EXPLICIT_SPREAD
         if self.implicit is None:
             doubtful = (status == int(Status.ESCAPED)) & (graded | self._is_quadratic())
             doubtful |= ok & (slope > tolerances(slope).minimizer)
@@ -225,14 +232,15 @@ def _begin(
     first = take_record(problem, integrator.coordinates, run.state, run.time, observe)
     stacked = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *jnp.shape(leaf))), first)
     length, observed = optax.tree.norm(run.state), None if observe is None else problem
+    watching = observed, observe, settings.goal
     recorded = stacked, jnp.full(records, length), jnp.int32(0), run.time
     if explicit:
         units = explicit.coordinates.units(run.state)
-        return ExplicitConvergence(observed, observe, units, run, *recorded, explicit, implicit)
+        return ExplicitConvergence(*watching, units, run, *recorded, explicit, implicit)
     assert implicit is not None
     units = length, first.gradient_norm
     return ImplicitConvergence(
-        observed, observe, units, implicit.resume(run), *recorded, implicit, jnp.int32(_RUNNING)
+        *watching, units, implicit.resume(run), *recorded, implicit, jnp.int32(_RUNNING)
     )
 
 

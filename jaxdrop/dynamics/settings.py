@@ -26,12 +26,16 @@ _IMPLICIT_RTOL_TO_LIMIT = 1e-5
 
 
 class Settings(eqx.Module):
-    """The choices, before the flow's coordinates and dtype are known."""
+    """The choices, before the flow's coordinates and dtype are known.
+
+    A flow to its limit ends early once what it observes has fallen to the `goal`, if it has one.
+    """
 
     solver: Any
     rtol: Any
     max_steps: Any
     constraint: AbstractConstraint | None
+    goal: Float[Array, ""] | None
 
     def __init__(
         self,
@@ -39,13 +43,14 @@ class Settings(eqx.Module):
         rtol: ArrayLike | None = None,
         max_steps: Any = DEFAULT_MAX_STEPS,
         constraint: Any = None,
+        goal: Array | None = None,
     ) -> None:
         if not isinstance(solver, diffrax.AbstractSolver | None):
             raise ValueError(f"solver must be an instance such as diffrax.Tsit5(), not {solver!r}")
         self.solver = solver
         self.rtol = None if rtol is None else as_scalar("rtol", rtol, 0, 1)
         self.max_steps = np.int32(min(as_count("max_steps", max_steps), 2**30))
-        self.constraint = as_constraint(constraint)
+        self.constraint, self.goal = as_constraint(constraint), goal
 
     def tolerance(self, like: Any) -> Float[Array, ""]:
         rtol = tolerances(like).step if self.rtol is None else self.rtol

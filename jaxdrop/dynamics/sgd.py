@@ -19,7 +19,7 @@ from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.lattice import fast_key
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.interface import AbstractProblem, checked
-from jaxdrop.problems.masked import MaskedLoss
+from jaxdrop.problems.masked import MaskedLoss, as_batch_size
 
 
 class Training(Result):
@@ -67,7 +67,10 @@ def _dropout_sgd(
     records: int,
     observe: Observer | None,
 ) -> Training:
-    masked = MaskedLoss(problem.network(w0), w0, batch_size).for_sampling()
+    network = problem.network(w0)
+    masked = MaskedLoss(
+        network if batch_size else network.for_batches(None), w0, batch_size
+    ).for_sampling()
     key, rest, dtype = fast_key(key), models.frozen(w0), trees.dtype_of(w0)
 
     def size_at(count: Array) -> Array:
@@ -157,7 +160,7 @@ def dropout_sgd(
         as_scalar("step_size", step_size) if fixed else step_size,
         as_constraint(constraint),
         optimizer=optimizer,
-        batch_size=None if batch_size is None else as_count("batch_size", batch_size),
+        batch_size=as_batch_size(batch_size),
         steps=as_count("steps", steps, least=0),
         records=as_count("records", records, least=2),
         observe=observe,

@@ -1,6 +1,7 @@
 """Where a filter applies: leaves of the weights, or one axis of them."""
 
 import dataclasses
+import itertools
 import math
 import operator
 from collections.abc import Mapping
@@ -89,6 +90,26 @@ class Layout:
     def size(self, group: Group) -> int:
         """How many independent values the mask of `group` has."""
         return math.prod(self.mask_shape(group[0]))
+
+    def layers(self) -> list[tuple[Group, Site]]:
+        """For each hidden layer of a plain chain: the sites that make its units, and their user."""
+        inputs, hidden = self.architecture.inputs, self.architecture.hidden
+        hidden = () if isinstance(hidden, str) else hidden
+        found = []
+        for before, after in itertools.pairwise(inputs):
+            if before.axis is None or len(self.shapes[before.leaf]) != 2 or (after,) not in hidden:
+                break
+            layer = before.leaf.rpartition(".")[0]
+            beside = [name for name in self.shapes if layer and name.startswith(f"{layer}.")]
+            biases = [Site(name, 0) for name in beside if len(self.shapes[name]) == 1]
+            if self.size((made := Site(before.leaf, 1 - before.axis),)) == self.size((after,)):
+                found.append(((made, *biases), after))
+        if not found or len(found) != len(self.architecture.matrices) - 1:
+            raise ValueError(
+                "this needs hidden units between linear layers that feed one another in the order "
+                "of their weights, as in a DeepLinear of depth 2 or more, or an equinox.nn.MLP"
+            )
+        return found
 
     def _leaves(self, name: str) -> list[str]:
         """The leaf of this name, or else the matrices of the layer or block of this name."""

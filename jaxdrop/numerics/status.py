@@ -40,6 +40,8 @@ class Status(Code):
     TOO_FEW_SAMPLES = 16
     NOT_A_SYMMETRY = 17
     NO_DECAY = 18
+    UNSTABLE_STEP = 19
+    UNDER_THE_FLOOR = 20
 
     @property
     def message(self) -> str:
@@ -106,6 +108,11 @@ _MESSAGES = {
     Status.NO_DECAY: (
         "the curves show no exponential decay that their records resolve; "
         "run longer, record more often or average more runs"
+    ),
+    Status.UNSTABLE_STEP: "SGD does not settle at so large a step; stay under stable_step",
+    Status.UNDER_THE_FLOOR: (
+        "the noise floor at this step is above the excess, so SGD never comes that close; "
+        "lower the step or raise the batch size"
     ),
 }
 

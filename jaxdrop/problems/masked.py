@@ -14,6 +14,7 @@ from jaxdrop.filters.interface import Masks
 from jaxdrop.filters.layers import infer_architecture
 from jaxdrop.filters.sites import Layout
 from jaxdrop.numerics import chunks, models, tracing
+from jaxdrop.numerics.checks import as_count
 from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION, Lattice, draw_lattice, fast_key
 from jaxdrop.problems.chunk_sizes import measure
@@ -27,6 +28,10 @@ def as_loss(name: str, value: Any) -> Float[Array, ""]:
         found = jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", value)
         raise ValueError(f"the {name} must return one floating-point scalar, not {found}")
     return value
+
+
+def as_batch_size(batch_size: Any) -> int | None:
+    return None if batch_size is None else as_count("batch_size", batch_size)
 
 
 def _any_key() -> PRNGKeyArray:
@@ -95,7 +100,7 @@ class MaskedLoss:
         """The loss of one example, without masks."""
         return self._loss(w, jax.tree.map(lambda leaf: leaf[index], self.network.data), _any_key())
 
-    def _penalty(self, w: Any) -> Array | int:
+    def penalty(self, w: Any) -> Array | int:
         return 0 if self.network.penalty is None else as_loss("penalty", self.network.penalty(w))
 
     def enumerated(self, w: Any) -> Float[Array, ""]:
@@ -115,7 +120,7 @@ class MaskedLoss:
             loss = self._over_examples(w, lambda _: words, _any_key(), self.network.data)
             return chance.astype(loss.dtype) * loss
 
-        return chunks.sum_over(term, count, self.chunk_sizes.masks) + self._penalty(w)
+        return chunks.sum_over(term, count, self.chunk_sizes.masks) + self.penalty(w)
 
     def for_sampling(self) -> "MaskedLoss":
         """The derivative through a coin's threshold would be silently wrong, so it is refused."""
@@ -147,7 +152,7 @@ class MaskedLoss:
             return own.point(point)
 
         loss = self._over_examples(w, words, jax.random.fold_in(own_key, point), data)
-        return loss + self._penalty(w)
+        return loss + self.penalty(w)
 
     def lattice_mean(
         self, w: Any, key: PRNGKeyArray, shared: Lattice | None, points: int, chunk: int

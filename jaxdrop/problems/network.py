@@ -49,6 +49,8 @@ class Network(AbstractProblem):
             The risk is the same, the variance is lower, and a draw costs more.
         penalty: a term on the unmasked weights, such as weight decay.
         architecture: the layers, for a problem that knows them; by default they are inferred.
+        pooled: a `Network` on fewer examples with the same mean loss under every mask, if there
+            is one. It serves where a step takes all the examples.
 
     >>> path = jd.Network(lambda w: (1 - w[0] * w[1]) ** 2, filter=jd.DropConnect(keep_prob=0.5))
     >>> print(jd.risk(path, jnp.ones(2)))  # 3/4 (1 - 0)^2 + 1/4 (1 - 4)^2
@@ -62,6 +64,7 @@ class Network(AbstractProblem):
     per_example: bool = eqx.field(static=True)
     takes_key: bool = eqx.field(static=True)
     architecture: Architecture | None = eqx.field(static=True)
+    pooled: "Network | None"
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class Network(AbstractProblem):
         per_example: bool = False,
         penalty: Any = None,
         architecture: Architecture | None = None,
+        pooled: "Network | None" = None,
     ) -> None:
         self.loss = as_callable("loss", loss)
         self.data = as_examples(data)
@@ -79,7 +83,15 @@ class Network(AbstractProblem):
         self.penalty = None if penalty is None else as_callable("penalty", penalty)
         self.per_example = bool(per_example) and data is not None
         self.takes_key = "key" in inspect.signature(loss).parameters
-        self.architecture = architecture
+        self.architecture, self.pooled = architecture, pooled
+
+    def for_batches(self, batch_size: int | None) -> "Network":
+        """The cheapest `Network` with this one's noise at this batch size."""
+        if batch_size is None:
+            return self if self.pooled is None or self.per_example else self.pooled
+        if self.data is not None and batch_size > (count := len(jax.tree.leaves(self.data)[0])):
+            raise ValueError(f"batch_size is {batch_size:,}, but there are only {count:,} examples")
+        return self
 
     def risk(self, w: Any) -> Float[Array, ""]:
         return MaskedLoss(self, w).enumerated(w)

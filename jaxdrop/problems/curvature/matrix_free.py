@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int32
 
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.damping import damped
 from jaxdrop.numerics.lanczos import ritz_pairs, top_eigenpair
 from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, at_precision, first_status, worst_status
@@ -40,21 +41,10 @@ _COST_IF_SPREAD, _COST_OTHERWISE = 500.0, 25_000.0
 
 
 def _damped(operator: Operator, start: Array, low: Array, high: Array, active: Array) -> Array:
-    """The Chebyshev polynomial that is 1 at zero and negligible on `[low, high]`, applied."""
-    centre, radius = (high + low) / 2, (high - low) / 2
-    angle = 2 * jnp.arctanh(jnp.sqrt(low / high))
-    # What is left then adds less than rounding to a quadratic form.
-    degree = jnp.log(4 * start.shape[-1] / trees.epsilon(start)).astype(angle.dtype) / 2 / angle
-
-    def step(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        vector, move, ratio = carry
-        later = 1 / (2 * centre / radius - ratio)
-        move = later * (ratio * move - 2 / radius * operator(vector))
-        return vector + move, move, later
-
-    move = -operator(start) / centre
-    steps = jnp.where(active, jnp.ceil(degree), 0).astype(jnp.int32)
-    return jax.lax.fori_loop(0, steps, step, (start + move, move, radius / centre))[0]
+    """So far that what is left adds less than rounding to a quadratic form."""
+    return damped(
+        operator, start, low, high, (trees.epsilon(start) / start.shape[-1]) ** 0.5, active
+    )
 
 
 def _row_space(null: Float[Array, "probes n"]) -> tuple[Float[Array, "probes n"], Array, Array]:

@@ -1,5 +1,6 @@
 """A linear network of any depth, on raw data."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -61,10 +62,12 @@ def _architecture(w: tuple[Any, ...]) -> Architecture:
     return chain(tuple(layers.matrix_name(*pair) for pair in enumerate(w)))
 
 
-def _loss(w: tuple[Any, ...], example: tuple[Array, Array]) -> Float[Array, ""]:
-    signal, y = example
-    for layer in w:
-        signal = layers.apply_layer(layer, signal)
+def _loss(w: tuple[Any, ...], example: tuple[Array, ...]) -> Float[Array, ""]:
+    """A pooled example has a third part, its share of the constant input."""
+    signal, y, *one = example
+    for matrix, bias in map(layers.parts, w):
+        share = bias if bias is None or not one else one[0].astype(bias.dtype) * bias
+        signal = layers.apply_layer((matrix, share), signal)
     return jnp.sum((y.astype(signal.dtype) - signal) ** 2)
 
 
@@ -83,6 +86,8 @@ class DeepLinear(AbstractProblem):
         x, y: samples in rows. They need not be whitened.
         filter: any but `Cutout` and `Custom`. `Dropout` masks the hidden units, and with 0
             among its `sites` the inputs.
+        per_example: draw masks for each example, as frameworks do, and not once a batch. The risk
+            is the same, and SGD is less noisy.
 
     >>> x = jax.random.normal(key, (50, 3))
     >>> deep = jd.DeepLinear(x, x[:, :2], filter=jd.DropConnect(keep_prob=0.7))
@@ -95,13 +100,22 @@ class DeepLinear(AbstractProblem):
     y: Float[Array, "n outputs"]
     filter: AbstractFilter
     weight_decay: Array | np.ndarray
+    per_example: bool = eqx.field(static=True)
     compressed: Float[Array, "rows columns"]
     triangular: bool = eqx.field(static=True)
     axes: Axes | None
 
-    def __init__(self, x: Any, y: Any, filter: Any, *, weight_decay: ArrayLike = 0.0) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        filter: Any,
+        *,
+        weight_decay: ArrayLike = 0.0,
+        per_example: bool = False,
+    ) -> None:
         self.x, self.y = layers.as_regression(as_floats("x", x, ndim=2), y)
-        self.filter = as_filter(filter)
+        self.filter, self.per_example = as_filter(filter), bool(per_example)
         self.weight_decay = as_scalar("weight_decay", weight_decay, ends="[)")
         self.compressed = call(_compress, self.x, self.y)
         self.triangular, self.axes = len(self.compressed) < len(self.x), None
@@ -149,13 +163,16 @@ class DeepLinear(AbstractProblem):
         return _LayerCurvature(self, w)
 
     def network(self, w: Any) -> Network:
-        return Network(
+        network = functools.partial(
+            Network,
             _loss,
-            (self.x, self.y),
             filter=self.filter,
             penalty=jax.tree_util.Partial(_decay, self.weight_decay),
             architecture=_architecture(w),
         )
+        rows, inputs = self.compressed * len(self.compressed) ** 0.5, self.x.shape[1]
+        pooled = network((rows[:, :inputs], rows[:, inputs + 1 :], rows[:, inputs]))
+        return network((self.x, self.y), per_example=self.per_example, pooled=pooled)
 
 
 class _LayerCurvature(Curvature):

@@ -1,0 +1,156 @@
+"""The second moment S of SGD's distance from a minimizer, in a few numbers at any size.
+
+With K the Hessian and g the gradient of one draw's loss, and H the mean of K, a step changes S by
+
+    -step (H S + S H) + step^2 (E[K S K] + E[g g'])
+
+S is as large as H, so this is solved in a subspace, by Galerkin's method: any matrix on the
+stiffest modes, plus a multiple of the identity on the other modes, for which a few random probes
+stand. Very slow modes are left out, like those along the minimizers. The linear theory lets noise
+grow in them at almost any step, but a real run only drifts there.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
+
+from jaxdrop.numerics import models
+from jaxdrop.numerics.damping import damped
+from jaxdrop.numerics.derivatives import without_derivative
+from jaxdrop.numerics.lanczos import top_eigenpair
+from jaxdrop.numerics.linalg import divide_or_zero
+from jaxdrop.numerics.status import Status, first_status
+from jaxdrop.numerics.tolerances import tolerances
+from jaxdrop.problems.coordinates import AbstractCoordinates, Span
+from jaxdrop.problems.curvature.products import Operator, hessian_rows
+from jaxdrop.problems.interface import AbstractProblem
+from jaxdrop.problems.masked import MaskedLoss
+from jaxdrop.problems.monte_carlo import Sampling
+
+DEFAULT_DRAWS = 512
+_MODES, _PROBES, _POWER_STEPS = 24, 16, 6
+# The slowest mode that counts, as a share of the stiffest. At 0.001 the limit was up to six times
+# under that of real runs with weak weight decay; at 0.03 it was up to a third over.
+_SLOWEST = 0.01
+# How far from 1 the filter may be on the modes that count.
+_RIPPLE = 0.03
+
+
+class Moment(NamedTuple):
+    """A matrix on the stiffest modes, and a factor on the others' identity."""
+
+    modes: Float[Array, "k k"]
+    rest: Float[Array, ""]
+
+
+class SecondMoments(NamedTuple):
+    """The operators above, on moments that are scaled so that `(H S + S H) / 2` is the identity.
+
+    Attributes:
+        scales: what a scaled `Moment` is multiplied by to give S. Zero for what is left out.
+        curvatures: H, so that half its product with S is the excess risk.
+        hessians, gradients: each draw's K and g, on the modes and then the probes.
+    """
+
+    scales: Moment
+    curvatures: Moment
+    hessians: Float[Array, "draws size size"]
+    gradients: Float[Array, "draws size"]
+    largest: Float[Array, ""]
+    status: Int32[Array, ""]
+
+    def _scaled(self, moment: Moment) -> Moment:
+        return jax.tree.map(jnp.multiply, self.scales, moment)
+
+    def _as_matrix(self, moment: Moment) -> Float[Array, "size size"]:
+        modes, rest = self._scaled(moment)
+        return jax.scipy.linalg.block_diag(modes, rest * jnp.eye(_PROBES, dtype=rest.dtype))
+
+    def _from_matrix(self, matrix: Float[Array, "size size"]) -> Moment:
+        count = len(self.scales.modes)
+        return self._scaled(Moment(matrix[:count, :count], jnp.trace(matrix[count:, count:])))
+
+    def amplified(self, moment: Moment) -> Moment:
+        """`E[K S K]`."""
+        halves = self.hessians @ self._as_matrix(moment)
+        image = jnp.tensordot(halves, self.hessians, ((0, 2), (0, 2))) / len(halves)
+        return self._from_matrix((image + image.T) / 2)
+
+    def amplifications(self, moment: Moment) -> Float[Array, " draws"]:
+        """`<S, K S K>` for each draw."""
+        halves = self.hessians @ self._as_matrix(moment)
+        return jnp.sum(halves * halves.mT, axis=(1, 2))
+
+    def noise(self) -> Moment:
+        """`E[g g']`."""
+        return self._from_matrix(self.gradients.T @ self.gradients / len(self.gradients))
+
+    def excess_risk(self, moment: Moment) -> Float[Array, ""]:
+        return ravel_pytree(self._scaled(moment))[0] @ ravel_pytree(self.curvatures)[0] / 2
+
+
+def is_sloped(coordinates: AbstractCoordinates, state: Any) -> Bool[Array, ""]:
+    """Whether the gradient is too large for a minimizer's."""
+    slope = optax.tree.norm(coordinates.gradient(state))
+    return slope > tolerances(state).minimizer * coordinates.units(state)[1]
+
+
+def _stiffest(times: Operator, start: Float[Array, "k n"]) -> tuple[Array, Float[Array, "k n"]]:
+    """Ritz pairs by subspace iteration. Unlike Lanczos it finds each copy of a repeated value."""
+
+    def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows = jnp.linalg.qr(carry[1].T)[0].T
+        return rows, times(rows)
+
+    rows, images = jax.lax.fori_loop(0, _POWER_STEPS, step, (start, start))
+    values, mixes = jnp.linalg.eigh(rows @ images.T)
+    return values, mixes.T @ rows
+
+
+def second_moments(
+    key: PRNGKeyArray, problem: AbstractProblem, w: Any, batch_size: int | None, sampling: Sampling
+) -> SecondMoments:
+    problem, w = without_derivative((problem, w), "a stable step and a floor have no derivative")
+    masked = MaskedLoss(problem.network(w).for_batches(batch_size), w, batch_size)
+    coordinates, state = problem.coordinates(w, Span.ALL)
+    gradient, point, unravel = coordinates.flattened(state)
+    count, (start_key, draw_key) = min(_MODES, len(point)), jax.random.split(key)
+    start = jax.random.normal(start_key, (count + _PROBES, len(point)), point.dtype)
+
+    def times(rows: Array) -> Array:
+        return hessian_rows(gradient, point, rows)
+
+    top = top_eigenpair(lambda vector: times(vector[None])[0], start[0], tolerance=1e-3)
+    values, modes = _stiffest(times, start[:count])
+    low, high = _SLOWEST * top.value, 1.05 * top.value
+    probes = start[count:] - damped(times, start[count:], low, high, _RIPPLE, low > 0)
+    probes = (probes - probes @ modes.T @ modes) / _PROBES**0.5
+    rest = jnp.vdot(probes, times(probes))
+
+    loss, frozen = sampling.lattices(draw_key, masked).risk, models.frozen(w)
+    rows = jnp.concatenate([modes, probes])
+    # A probe stands for many modes only together with another one.
+    among = jnp.pad(jnp.ones((_PROBES,) * 2, point.dtype), (count, 0))
+    pairs = 1 - among + (among - jnp.diag(jnp.diagonal(among))) / (1 - 1 / _PROBES) ** 0.5
+
+    def draw(index: Array) -> tuple[Array, Array]:
+        noisy = jax.jit(jax.grad(lambda x: loss(eqx.combine(unravel(x), frozen), index)))
+        return pairs * (rows @ hessian_rows(noisy, point, rows).T), rows @ noisy(point)
+
+    hessians, gradients = jax.lax.map(draw, jnp.arange(sampling.samples, dtype=jnp.int32))
+    counted, means = values > low, (values[:, None] + values[None]) / 2
+    scales = Moment(
+        divide_or_zero(1.0, jnp.sqrt(jnp.abs(means)), counted[:, None] & counted[None]),
+        divide_or_zero(1.0, jnp.sqrt(jnp.abs(rest)), rest > low),
+    )
+    status = first_status(
+        (~jnp.isfinite(top.value + jnp.sum(hessians)), Status.INVALID_INPUT),
+        (is_sloped(coordinates, state) | (values[0] < -low) | ~(low > 0), Status.NOT_A_MINIMIZER),
+    )
+    curvatures = Moment(jnp.diag(values), rest)
+    return SecondMoments(scales, curvatures, hessians, gradients, top.value, status)

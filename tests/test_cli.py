@@ -141,3 +141,17 @@ def test_importing_loads_no_heavy_package_and_changes_no_setting():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert output.stdout.split() == ["[]", "False"]
+
+
+def test_a_batch_size_adds_advice_for_sgd(table, tmp_path):
+    result = verify(*table, "--batch-size", 4, "--plot", tmp_path / "run.png")
+    rows = {line[:20].strip(): line[20:] for line in result.stdout.splitlines()}
+    stable, step = (float(rows[x].split()[0]) for x in ("largest stable step", "at step size"))
+    assert 0 < step < stable < float(rows["best step size"].split()[-1].strip(")"))
+    assert "within 1%" in rows["steps"]
+    assert "predictions" in rows["cause"]
+    assert image.imread(tmp_path / "run.png").shape[:2] == (1080, 900)
+
+    report = json.loads(verify(*table, "--batch-size", 4, "--step-size", 99, "--json").stdout)
+    assert (report["steps"], report["steps_status"]) == (None, "unstable_step")
+    assert "only 50" in verify(*table, "--batch-size", 51).stderr

@@ -116,6 +116,11 @@ _SHALLOW: Calls = {
     ),
     **each(lambda i: (i.key, i.problem, i.start), jd.simulated_rate, jd.verify),
     **each(lambda i: (i.run,), jd.window_fit),
+    **each(lambda i: (i.key, i.problem, i.minimizer), jd.stable_step),
+    "time_to": lambda i: partial(jd.time_to, i.problem, i.start, excess=1e-6 * i.number),
+    "balancing_rate": lambda i: partial(
+        jd.balancing_rate, i.problem, i.minimizer, step_size=i.step_size, samples=307
+    ),
     "noise_floor": lambda i: partial(
         jd.noise_floor, i.key, i.problem, i.minimizer, step_size=i.step_size, samples=307
     ),

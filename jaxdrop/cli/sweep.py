@@ -62,12 +62,15 @@ def _start_devices(coordinator: str | None, processes: int | None, index: int | 
 
 
 def _save_figures(table: Any, out: Path) -> None:
-
     panels = list(table.groupby(["filter", "start", "std"]))
     drawers = {
         "width": plots.plot_rate_against_width,
         "keep_prob": plots.plot_rate_against_keep_prob,
     }
+    if "depth" in table and table["depth"].nunique() > 1:
+        drawers["depth"] = plots.plot_rate_against_depth
+    if "weight_decay" in table and table["weight_decay"].nunique() > 1:
+        drawers["weight_decay"] = plots.plot_rate_against_weight_decay
     for along, draw in drawers.items():
         figure = Figure(figsize=(7.5, 4 * len(panels)), layout="constrained")
         for ax, ((filter, start, std), rows) in zip(

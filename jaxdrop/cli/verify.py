@@ -13,11 +13,11 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 import jaxdrop as jd
-from jaxdrop.cli import options
+from jaxdrop.cli import options, training
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line, two_columns
 from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
-from jaxdrop.plots import plot_convergence
+from jaxdrop.plots import plot_convergence, plot_training
 from jaxdrop.rates.runs import (
     DEFAULT_STD,
     MAX_WIDTH,
@@ -30,6 +30,7 @@ from jaxdrop.rates.runs import (
     default_start,
 )
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
+from jaxdrop.training.forecast import cause_of_rate, forecast
 
 
 def _check_plot_path(path: Path) -> None:
@@ -40,11 +41,18 @@ def _check_plot_path(path: Path) -> None:
         raise ValueError(f"--plot {path}: the folder {path.parent} does not exist")
 
 
-def _save_plot(result: jd.Verification, path: Path) -> None:
-
-    figure = Figure(figsize=(6, 3.6), layout="constrained")
-    plot_convergence(result, figure.subplots())
+def _save_plot(result: jd.Verification, sgd: dict[str, Any] | None, path: Path) -> None:
+    panels = 1 if sgd is None else 2
+    figure = Figure(figsize=(6, 3.6 * panels), layout="constrained")
+    axes = figure.subplots(panels, squeeze=False)[:, 0]
+    plot_convergence(result, axes[0])
+    if sgd is not None:
+        plot_training(**sgd, ax=axes[1])
     figure.savefig(path, dpi=150)
+
+
+def _as_numbers(figures: dict[str, Any]) -> dict[str, float | None]:
+    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
 
 
 def _describe_data(data: Dataset, whitening: jd.Whitening | None) -> dict[str, Any]:
@@ -73,7 +81,7 @@ def _describe_rates(problem: Any, model: Model, result: jd.Verification) -> dict
         "best_step": descent.best_step,
         "stability_limit": descent.stability_limit,
     }
-    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()} | {
+    return _as_numbers(figures) | {
         "weights": sum(leaf.size for leaf in jax.tree.leaves(result.weights)),
         "linearised": bool(result.linearised),
         "agrees": bool(result.agrees),
@@ -127,16 +135,18 @@ def _table(report: dict[str, Any], model: Model) -> str:
         ("rate by eigenvalue", number("eigenvalue")),
         ("rate by simulation", simulated + " (of the linearised flow)" * report["linearised"]),
         ("agree", f"{verdict}: {report['difference']:.1e} apart, {report['tolerance']:g} allowed"),
-        part if model.shallow else ("final risk", number("risk")),
+        *[part] * model.shallow,
+        *[("cause", report.get("cause", ""))] * ("cause" in report),
+        *[("final risk", number("risk"))] * (not model.shallow),
         ("best step size", f"{number('best_step')} (diverges above {number('stability_limit')})"),
-        ("", "for descent on the exact risk; SGD under random masks needs a smaller step"),
+        ("", "that is without noise; SGD under random masks needs less: see --batch-size"),
         ("", ""),
         ("window fit", f"{number('window_fit')} (slope over the last tenth of the run)"),
         *[explicit] * model.shallow,
     ]
     if report["extra_zeros"]:
         rows.append(("caveat", jd.Status.EXTRA_ZEROS.message))
-    return two_columns(rows)
+    return two_columns(rows + (training.rows(report) if "batch_size" in report else []))
 
 
 def verify(
@@ -153,6 +163,13 @@ def verify(
         float, typer.Option(help="The factor on the matrices' squared norms.")
     ] = 0.0,
     depth: Annotated[int, typer.Option(help="The number of matrices.")] = 2,
+    batch_size: Annotated[
+        str | None,
+        typer.Option(metavar="N|full", help="Also predict dropout SGD with batches of this size."),
+    ] = None,
+    step_size: Annotated[
+        float | None, typer.Option(help="SGD's step. Default: one that settles within 1%.")
+    ] = None,
     start: Annotated[
         Start | None,
         typer.Option(
@@ -192,22 +209,48 @@ def verify(
         as_scalar("--seed", seed, 0, 2**63, "[)")
         as_scalar("--tolerance", tolerance)
         model.check([start])
+        batch = None if batch_size is None else training.as_batch(batch_size)
+        if step_size is not None:
+            as_scalar("--step-size", step_size)
+            if batch_size is None:
+                raise ValueError("--step-size is for SGD, so it needs --batch-size")
         if plot is not None:
             _check_plot_path(plot)
 
         with progress_line() as progress:
             progress("reading the data")
             given = options.read_data(data, target, ignore, classes, grey, inputs)
-            whitening, moments = Task.of(given.x, given.y, [model], center)
+            if batch and batch > len(given.x):
+                raise ValueError(
+                    f"--batch-size is {batch:,}, but there are only {len(given.x):,} samples"
+                )
+            whitening, moments = Task.of(given.x, given.y, [model], center, batch_size is not None)
             report = _describe_data(given, whitening) | settings
             del given
             problem, w0, key = run.posed(whitening and whitening.target, moments, model)
             result = jd.verify(key, problem, w0, tolerance=tolerance, progress=progress)
             progress("best step size")
             report |= _describe_rates(problem, model, result)
+            sgd = None
+            if moments is not None and batch_size is not None:
+                progress("predicting SGD")
+                problem, w0, limit = (
+                    run.on_samples(moments, model),
+                    tuple(w0),
+                    tuple(result.weights),
+                )
+                ahead = forecast(key, problem, w0, limit, batch, step_size)
+                report |= _as_numbers(training.describe(ahead)) | {
+                    "batch_size": batch or "full",
+                    "steps_status": jd.Status(int(ahead.time.status)).name.lower(),
+                    "cause": cause_of_rate(problem, limit),
+                }
+                if plot is not None:
+                    progress("running SGD")
+                    sgd = training.to_plot(key, problem, w0, ahead, batch)
 
         print(json.dumps(report, indent=2) if as_json else _table(report, model))
         if plot is not None:
-            _save_plot(result, plot)
+            _save_plot(result, sgd, plot)
     if not report["agrees"]:
         raise typer.Exit(DISAGREE)

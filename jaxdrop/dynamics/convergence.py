@@ -232,15 +232,24 @@ def _begin(
     first = take_record(problem, integrator.coordinates, run.state, run.time, observe)
     stacked = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *jnp.shape(leaf))), first)
     length, observed = optax.tree.norm(run.state), None if observe is None else problem
-    watching = observed, observe, settings.goal
+    goal = settings.goal
     recorded = stacked, jnp.full(records, length), jnp.int32(0), run.time
     if explicit:
         units = explicit.coordinates.units(run.state)
-        return ExplicitConvergence(*watching, units, run, *recorded, explicit, implicit)
+        return ExplicitConvergence(
+            observed, observe, goal, units, run, *recorded, explicit, implicit
+        )
     assert implicit is not None
     units = length, first.gradient_norm
     return ImplicitConvergence(
-        *watching, units, implicit.resume(run), *recorded, implicit, jnp.int32(_RUNNING)
+        observed,
+        observe,
+        goal,
+        units,
+        implicit.resume(run),
+        *recorded,
+        implicit,
+        jnp.int32(_RUNNING),
     )
 
 

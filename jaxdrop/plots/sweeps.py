@@ -29,6 +29,8 @@ def _plot_rate(table: Any, along: str, ax: Axes | None) -> Axes:
     ax, rates = given_or_new(ax), [rate for rate in _RATES if rate in table]
     if not rates or table.empty:
         raise ValueError(f"the table has no rates to plot: it needs rows, and one of {_RATES}")
+    if along not in table:
+        raise ValueError(f"this sweep has no column {along!r}; give it several values of that")
     varied = [
         n for n in setting_names(table) if n not in (along, "seed") and table[n].nunique() > 1
     ]
@@ -74,4 +76,21 @@ def plot_rate_against_keep_prob(table: Any, ax: Axes | None = None) -> Axes:
     """As `plot_rate_against_width`."""
     ax = _plot_rate(table, "keep_prob", ax)
     ax.set_xlabel("keep probability")
+    return ax
+
+
+def plot_rate_against_depth(table: Any, ax: Axes | None = None) -> Axes:
+    """As `plot_rate_against_width`."""
+    ax = _plot_rate(table, "depth", ax)
+    ax.set(xlabel="depth", xticks=sorted(set(table["depth"])))
+    return ax
+
+
+def plot_rate_against_weight_decay(table: Any, ax: Axes | None = None) -> Axes:
+    """As `plot_rate_against_width`. The axis is logarithmic, but has room for no decay."""
+    ax = _plot_rate(table, "weight_decay", ax)
+    decays = sorted(set(table["weight_decay"]))
+    ax.set_xscale("symlog", linthresh=next((decay for decay in decays if decay > 0), 1))
+    ax.set_xticks(decays, [f"{decay:g}" for decay in decays])
+    ax.set_xlabel("weight decay")
     return ax

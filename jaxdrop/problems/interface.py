@@ -90,6 +90,16 @@ def as_problem(problem: Any) -> AbstractProblem:
     return problem
 
 
+def as_kind[Kind](kind: type[Kind], problem: Any, alternative: str) -> Kind:
+    """For a verb that is a closed form of one kind of problem."""
+    if not isinstance(as_problem(problem), kind):
+        raise ValueError(
+            f"this needs the closed forms of a {kind.__name__}, which a {type(problem).__name__} "
+            f"does not have; {alternative}"
+        )
+    return problem
+
+
 def shaped(problem: AbstractProblem, w: Any) -> Any:
     """`problem.check(w)`, without the cost of binding an Equinox method on every call."""
     return type(as_problem(problem)).check(problem, w)

@@ -11,6 +11,7 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.fits import fit_decay
 from jaxdrop.numerics.status import Result, Status, failed, first_status, nan_if_failed
+from jaxdrop.problems.interface import as_kind
 from jaxdrop.problems.shallow.problem import ShallowLinear
 
 DEFAULT_WINDOW = 0.1
@@ -34,6 +35,7 @@ def explicit_rate(problem: ShallowLinear) -> Float[Array, ""]:
     >>> print(f"{jd.explicit_rate(problem):.4f}")
     0.2471
     """
+    as_kind(ShallowLinear, problem, "use sharp_rate")
     return call(_explicit_rate, problem)
 
 

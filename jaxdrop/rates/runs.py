@@ -83,16 +83,17 @@ class Task(NamedTuple):
     moments: DeepLinear | None
 
     @classmethod
-    def of(cls, x: Any, y: Any, models: list[Model], center: bool) -> "Task":
-        """The `models` must agree in their `inputs`."""
+    def of(cls, x: Any, y: Any, models: list[Model], center: bool, samples: bool = False) -> "Task":
+        """The `models` must agree in their `inputs`. Batches need the `samples` to be kept."""
         inputs = models[0].inputs
         whitening = whiten(x, y, center=center) if inputs == Inputs.WHITENED else None
-        if all(model.shallow for model in models):
+        if all(model.shallow for model in models) and not samples:
             return cls(whitening, None)
         x, y = as_regression(finite("x", as_floats("x", x, ndim=2)), y)
         if inputs != Inputs.RAW or center:
             x, y = call(_rescaled, x, y, whitening, inputs, center)
-        return cls(whitening, DeepLinear(x, y, Mixture()).without_samples())
+        moments = DeepLinear(x, y, Mixture())
+        return cls(whitening, moments if samples else moments.without_samples())
 
 
 def _rescaled(x: Any, y: Any, whitening: Whitening | None, inputs: str, center: bool) -> Any:
@@ -166,10 +167,13 @@ class Run(NamedTuple):
         """The problem on a `Task`'s data, its first weights, and a key for the simulation."""
         if model.shallow:
             return (shallow := self.problem(target)), *self.draw(shallow)
-        settings = self._masks(), np.asarray(model.weight_decay, float)
-        problem = eqx.tree_at(lambda p: (p.filter, p.weight_decay), moments, settings)
         w0 = self._drawn(moments.compressed, self.sizes(moments, model.depth), model.bias)
-        return problem, w0, self._keys()[2]
+        return self.on_samples(moments, model), w0, self._keys()[2]
+
+    def on_samples(self, moments: DeepLinear, model: Model) -> DeepLinear:
+        """For the shallow model, its risk is that problem's plus what no weights can fit."""
+        settings = self._masks(), np.asarray(model.weight_decay, float)
+        return eqx.tree_at(lambda p: (p.filter, p.weight_decay), moments, settings)
 
 
 def setting_names(columns: Any) -> list[str]:

@@ -16,7 +16,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar, is_concrete
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.interface import checked, require_own_risk
+from jaxdrop.problems.interface import as_kind, checked, require_own_risk
 from jaxdrop.problems.linear.tree import Tree
 
 
@@ -38,6 +38,7 @@ def conserved_quantities(tree: Tree, w: Any) -> Float[Array, " inner"]:
     >>> print(jd.conserved_quantities(fork, [3.0, 1.0, 2.0]))
     [4.]
     """
+    as_kind(Tree, tree, "imbalance has those of two layers")
     return call(_conserved, tree, checked(tree, w))
 
 
@@ -72,6 +73,7 @@ def sample_tree_weights(
     >>> print(jd.conserved_quantities(fork, jd.sample_tree_weights(key, fork)) > 0.32)
     [ True]
     """
+    as_kind(Tree, tree, "use sample_weights")
     delta, bound = as_scalar("delta", delta), as_scalar("bound", bound)
     if is_concrete(delta) and is_concrete(bound) and bound <= 2 * delta:
         raise ValueError(f"bound must be over 2 delta, but they are {bound} and {delta}")
@@ -119,6 +121,7 @@ def tree_limit(tree: Tree, w0: Any, *, throw: bool = True) -> TreeLimit:
     >>> print(jnp.round(limit[0] * limit[1:], 6))
     [0.5 1. ]
     """
+    as_kind(Tree, tree, "take the limit of gradient_flow")
     return call(_tree_limit, tree, _positive_start(tree, w0), throw=throw)
 
 
@@ -162,4 +165,5 @@ def tree_bounds(tree: Tree, w0: Any, *, throw: bool = True) -> TreeBounds:
     >>> print(f"{jd.tree_bounds(fork, [1.0, 0.0, 0.0]).rate:.3f}")
     4.852
     """
+    as_kind(Tree, tree, "use sharp_rate")
     return call(_tree_bounds, tree, _positive_start(tree, w0), throw=throw)

@@ -1,25 +1,33 @@
-"""How the shallow problem's rate varies with the minimizer, imbalance and keep probability."""
+"""How the rate varies with the minimizer, imbalance and keep probability."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
+from jaxdrop.dynamics.settings import Settings
+from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar, is_concrete
+from jaxdrop.numerics.stages import complete
 from jaxdrop.numerics.status import Result, nan_if_failed, worst_status
-from jaxdrop.problems.interface import checked
+from jaxdrop.problems.interface import AbstractProblem, as_kind, checked
 from jaxdrop.problems.results import Rate
 from jaxdrop.problems.shallow.minimizers import sample_minimizer_kernel
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.shrinkage import deficits
 from jaxdrop.problems.shallow.weights import Weights, balance_kernel
 from jaxdrop.rates.eigenvalue import sharp_rate_kernel
+from jaxdrop.rates.verification import rates_from_start
 
 _GRID_POINTS, _PEAKS, _CUTS_PER_PEAK = 129, 5, 32
+# Where each point costs a whole flow.
+_FLOW_POINTS, _FLOW_CUTS = 10, 10
 _GOLDEN_CUT = (3 - 5**0.5) / 2
 
 
@@ -69,6 +77,7 @@ def rate_spread(
     >>> print(spread.minimum < spread.maximum <= jd.explicit_rate(problem))
     True
     """
+    as_kind(ShallowLinear, problem, "use sweep, with several seeds")
     scale_std = as_scalar("scale_std", scale_std, ends="[)")
     return call(_rate_spread, _keys(key, samples), problem, scale_std, throw=throw)
 
@@ -94,6 +103,7 @@ def slowdown(problem: ShallowLinear, w: Any, *, throw: bool = True) -> Slowdown:
     >>> print(jd.slowdown(problem, jd.sample_minimizer(key, problem, scale_std=1.0)).value > 1)
     True
     """
+    as_kind(ShallowLinear, problem, "take sharp_rate at the weights that balancing_rate gives")
     return call(_slowdown, problem, checked(problem, w), throw=throw)
 
 
@@ -138,19 +148,17 @@ def _next_cut(points: Float[Array, " n"], rates: Float[Array, " n"], turn: Array
     return points[index] + _GOLDEN_CUT * jnp.where(after > before, after, -before)
 
 
-def _best_keep_prob(
-    keys: Array, problem: ShallowLinear, bounds: tuple[Any, Any], scale_std: Any
+def _search(
+    problem: AbstractProblem, rate_of: Callable[[Any], tuple[Array, Array]], first: Array, cuts: int
 ) -> BestKeepProb:
-    low, high = (jnp.asarray(end, problem.target.dtype) for end in bounds)
-    first = _first_points(problem, low, high)
-    points = jnp.pad(first, (0, _PEAKS * _CUTS_PER_PEAK), constant_values=jnp.nan)
+    """`rate_of(problem)` is a rate and its status. It is taken at `first`, then at `cuts` more."""
+    points = jnp.pad(first, (0, cuts), constant_values=jnp.nan)
 
     def evaluate(table: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
         points, rates = table
         point = jnp.where(index < len(first), points[index], _next_cut(points, rates, index))
-        varied = eqx.tree_at(lambda p: p.filter.keep_prob, problem, point)
-        spread = _rate_spread(keys, varied, scale_std)
-        return (points.at[index].set(point), rates.at[index].set(spread.median)), spread.status
+        rate, status = rate_of(eqx.tree_at(lambda p: p.filter.keep_prob, problem, point))
+        return (points.at[index].set(point), rates.at[index].set(rate)), status
 
     table = points, jnp.full_like(points, jnp.nan)
     (points, rates), statuses = jax.lax.scan(evaluate, table, jnp.arange(len(points)))
@@ -159,9 +167,31 @@ def _best_keep_prob(
     return BestKeepProb(value, rates[best], points[order], rates[order], status=statuses[best])
 
 
+def _best_at_minimizers(
+    keys: Array, problem: ShallowLinear, bounds: tuple[Any, Any], scale_std: Any
+) -> BestKeepProb:
+    def median(problem: ShallowLinear) -> tuple[Array, Array]:
+        spread = _rate_spread(keys, problem, scale_std)
+        return spread.median, spread.status
+
+    first = _first_points(problem, *(jnp.asarray(end, problem.target.dtype) for end in bounds))
+    return _search(problem, median, first, _PEAKS * _CUTS_PER_PEAK)
+
+
+def _best_from_start(problem: AbstractProblem, w0: Any, bounds: tuple[Any, Any]) -> BestKeepProb:
+    def at_limit(problem: AbstractProblem) -> tuple[Array, Array]:
+        job = rates_from_start(None, problem, w0, Settings(), None, simulated=False)
+        run, rate, _ = complete(job)
+        return rate.value, worst_status(run.status, rate.status)
+
+    first = jnp.linspace(*bounds, _FLOW_POINTS, dtype=trees.dtype_of(w0))
+    return _search(problem, at_limit, first, _FLOW_CUTS)
+
+
 def best_keep_prob(
     key: PRNGKeyArray,
-    problem: ShallowLinear,
+    problem: AbstractProblem,
+    w0: Any = None,
     *,
     bounds: tuple[ArrayLike, ArrayLike] = (0.05, 0.95),
     samples: int = 9,
@@ -175,6 +205,9 @@ def best_keep_prob(
     With `samples=1` the rate is that at `sample_minimizer(key, problem)`, and the search may
     settle where that one draw is lucky.
 
+    With a start `w0` it works on any problem whose filter has one keep probability. The rate is
+    then that at the flow's limit from `w0`, on a coarser search of twenty flows.
+
     >>> one_output = jd.ShallowLinear(jnp.ones((1, 3)), 9, jd.Dropout(keep_prob=1, rescale=False))
     >>> print(f"{jd.best_keep_prob(key, one_output).value:.4f}")  # 1 / (1 + sqrt(width))
     0.2500
@@ -183,4 +216,10 @@ def best_keep_prob(
     if is_concrete(low) and is_concrete(high) and float(low) >= float(high):
         raise ValueError(f"bounds must be (low, high) with low < high, not {bounds}")
     scale_std = as_scalar("scale_std", scale_std, ends="[)")
-    return call(_best_keep_prob, _keys(key, samples), problem, (low, high), scale_std, throw=throw)
+    if w0 is None:
+        shallow = as_kind(ShallowLinear, problem, "give best_keep_prob a start w0")
+        keys = _keys(key, samples)
+        return call(_best_at_minimizers, keys, shallow, (low, high), scale_std, throw=throw)
+    if jnp.shape(getattr(getattr(problem, "filter", None), "keep_prob", np.zeros(2))) != ():
+        raise ValueError("this needs a problem whose filter has one keep_prob; or use sweep")
+    return call(_best_from_start, problem, checked(problem, w0), (low, high), throw=throw)

@@ -18,7 +18,9 @@ from jaxdrop.sweeps.grid import Grid
 
 FORMAT_VERSION = 1
 RESULTS, RECORD = "results.csv", "sweep.json"
-FIGURES = {"width": "rate_against_width.png", "keep_prob": "rate_against_keep_prob.png"}
+FIGURES = {
+    along: f"rate_against_{along}.png" for along in ("width", "keep_prob", "depth", "weight_decay")
+}
 Row = dict[str, Any]
 _PARSERS: dict[str, Any] = (
     dict.fromkeys(("width", "seed", "depth", "descent_steps"), int)

@@ -52,7 +52,7 @@ class _Units:
     def __init__(self, masked: MaskedLoss, state: Any) -> None:
         self.layers = masked.layout.layers()
         self.state = state
-        self.sizes = [masked.layout.shapes[after.leaf][after.axis] for _, after in self.layers]
+        self.sizes = [masked.layout.size((after,)) for _, after in self.layers]
 
     def sums(self, tree: Any) -> Float[Array, "2 units"]:
         """Of the entries that enter each unit, and of those that leave it."""
@@ -136,8 +136,8 @@ def _balancing_rate(
     )
     status = worst_status(noise.status, own)
     figures = jnp.mean(rates), jnp.mean(rates * shares), rates, units.rescaled(state, log_scales)
-    *figures, settled = nan_if_failed(status, figures)
-    return Balancing(*figures, coordinates.expand(settled), status=status)
+    value, error, rates, settled = nan_if_failed(status, figures)
+    return Balancing(value, error, rates, coordinates.expand(settled), status=status)
 
 
 def balancing_rate(

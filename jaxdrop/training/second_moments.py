@@ -4,12 +4,15 @@ With K the Hessian and g the gradient of one draw's loss, and H the mean of K, a
 
     -step (H S + S H) + step^2 (E[K S K] + E[g g'])
 
-S is as large as H, so this is solved in a subspace, by Galerkin's method: any matrix on the
-stiffest modes, plus a multiple of the identity on the other modes, for which a few random probes
-stand. Very slow modes are left out, like those along the minimizers. The linear theory lets noise
+S is as large as H, so this is solved in a subspace, by Galerkin's method. S may be any matrix on
+the stiffest modes and on the directions into which K scatters those, plus a multiple of the
+identity on the other modes, for which a few random probes stand.
+
+Very slow modes are left out, like those along the minimizers. The linear theory lets noise
 grow in them at almost any step, but a real run only drifts there.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -33,7 +36,7 @@ from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.monte_carlo import Sampling
 
 DEFAULT_DRAWS = 512
-_MODES, _PROBES, _POWER_STEPS = 24, 16, 6
+_MODES, _PROBES, _POWER_STEPS, _SCATTERING_DRAWS = 24, 16, 12, 64
 # The slowest mode that counts, as a share of the stiffest. At 0.001 the limit was up to six times
 # under that of real runs with weak weight decay; at 0.03 it was up to a third over.
 _SLOWEST = 0.01
@@ -42,7 +45,7 @@ _RIPPLE = 0.03
 
 
 class Moment(NamedTuple):
-    """A matrix on the stiffest modes, and a factor on the others' identity."""
+    """A matrix on the subspace's modes, and a factor on the identity outside it."""
 
     modes: Float[Array, "k k"]
     rest: Float[Array, ""]
@@ -54,11 +57,13 @@ class SecondMoments(NamedTuple):
     Attributes:
         scales: what a scaled `Moment` is multiplied by to give S. Zero for what is left out.
         curvatures: H, so that half its product with S is the excess risk.
+        stiffest: the projector on the stiffest modes, among the subspace's.
         hessians, gradients: each draw's K and g, on the modes and then the probes.
     """
 
     scales: Moment
     curvatures: Moment
+    stiffest: Float[Array, "k k"]
     hessians: Float[Array, "draws size size"]
     gradients: Float[Array, "draws size"]
     largest: Float[Array, ""]
@@ -86,6 +91,12 @@ class SecondMoments(NamedTuple):
         halves = self.hessians @ self._as_matrix(moment)
         return jnp.sum(halves * halves.mT, axis=(1, 2))
 
+    def on_stiffest(self, moment: Moment) -> Moment:
+        """Without its part along the directions that were added to the stiffest modes."""
+        scales = self.scales.modes
+        kept = self.stiffest @ (scales * moment.modes) @ self.stiffest
+        return moment._replace(modes=divide_or_zero(kept, scales, scales > 0))
+
     def noise(self) -> Moment:
         """`E[g g']`."""
         return self._from_matrix(self.gradients.T @ self.gradients / len(self.gradients))
@@ -100,16 +111,13 @@ def is_sloped(coordinates: AbstractCoordinates, state: Any) -> Bool[Array, ""]:
     return slope > tolerances(state).minimizer * coordinates.units(state)[1]
 
 
-def _stiffest(times: Operator, start: Float[Array, "k n"]) -> tuple[Array, Float[Array, "k n"]]:
-    """Ritz pairs by subspace iteration. Unlike Lanczos it finds each copy of a repeated value."""
+def _dominant_rows(times: Operator, start: Float[Array, "k n"]) -> Float[Array, "k n"]:
+    """By subspace iteration. Unlike Lanczos it finds each copy of a repeated eigenvalue."""
+    return jax.lax.fori_loop(0, _POWER_STEPS, lambda _, rows: _orthonormal(times(rows)), start)
 
-    def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = jnp.linalg.qr(carry[1].T)[0].T
-        return rows, times(rows)
 
-    rows, images = jax.lax.fori_loop(0, _POWER_STEPS, step, (start, start))
-    values, mixes = jnp.linalg.eigh(rows @ images.T)
-    return values, mixes.T @ rows
+def _orthonormal(rows: Float[Array, "k n"]) -> Float[Array, "at_most_k n"]:
+    return jnp.linalg.qr(rows.T)[0].T
 
 
 def second_moments(
@@ -125,22 +133,39 @@ def second_moments(
     def times(rows: Array) -> Array:
         return hessian_rows(gradient, point, rows)
 
-    top = top_eigenpair(lambda vector: times(vector[None])[0], start[0], tolerance=1e-3)
-    values, modes = _stiffest(times, start[:count])
-    low, high = _SLOWEST * top.value, 1.05 * top.value
-    probes = start[count:] - damped(times, start[count:], low, high, _RIPPLE, low > 0)
-    probes = (probes - probes @ modes.T @ modes) / _PROBES**0.5
-    rest = jnp.vdot(probes, times(probes))
-
     loss, frozen = sampling.lattices(draw_key, masked).risk, models.frozen(w)
-    rows = jnp.concatenate([modes, probes])
+
+    @jax.jit
+    def noisy_gradient(index: Array, point: Array) -> Array:
+        return jax.grad(lambda x: loss(eqx.combine(unravel(x), frozen), index))(point)
+
+    def noisy_times(index: Array, rows: Array) -> Array:
+        return hessian_rows(functools.partial(noisy_gradient, index), point, rows)
+
+    def scatter(index: Array, total: Array) -> Array:
+        images = noisy_times(sampling.samples + index, stiffest)
+        return total + (stiffest @ images.T) @ images
+
+    top = top_eigenpair(lambda vector: times(vector[None])[0], start[0], tolerance=1e-3)
+    low, high = _SLOWEST * top.value, 1.05 * top.value
+    stiffest = _dominant_rows(times, start[:count])
+    others = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_SCATTERING_DRAWS), scatter, 0 * stiffest)
+    others = jnp.concatenate([others - others @ stiffest.T @ stiffest, start[count:]])
+    scattered, probes = jnp.split(
+        others - damped(times, others, low, high, _RIPPLE, low > 0), [count]
+    )
+    basis = _orthonormal(jnp.concatenate([stiffest, scattered]))
+    probes = (probes - probes @ basis.T @ basis) / _PROBES**0.5
+    images, probe_images = jnp.split(times(jnp.concatenate([basis, probes])), [len(basis)])
+    (values, mixes), rest = jnp.linalg.eigh(basis @ images.T), jnp.vdot(probes, probe_images)
+
+    rows = jnp.concatenate([mixes.T @ basis, probes])
     # A probe stands for many modes only together with another one.
-    among = jnp.pad(jnp.ones((_PROBES,) * 2, point.dtype), (count, 0))
+    among = jnp.pad(jnp.ones((_PROBES,) * 2, point.dtype), (len(basis), 0))
     pairs = 1 - among + (among - jnp.diag(jnp.diagonal(among))) / (1 - 1 / _PROBES) ** 0.5
 
     def draw(index: Array) -> tuple[Array, Array]:
-        noisy = jax.jit(jax.grad(lambda x: loss(eqx.combine(unravel(x), frozen), index)))
-        return pairs * (rows @ hessian_rows(noisy, point, rows).T), rows @ noisy(point)
+        return pairs * (rows @ noisy_times(index, rows).T), rows @ noisy_gradient(index, point)
 
     hessians, gradients = jax.lax.map(draw, jnp.arange(sampling.samples, dtype=jnp.int32))
     counted, means = values > low, (values[:, None] + values[None]) / 2
@@ -153,4 +178,6 @@ def second_moments(
         (is_sloped(coordinates, state) | (values[0] < -low) | ~(low > 0), Status.NOT_A_MINIMIZER),
     )
     curvatures = Moment(jnp.diag(values), rest)
-    return SecondMoments(scales, curvatures, hessians, gradients, top.value, status)
+    return SecondMoments(
+        scales, curvatures, mixes[:count].T @ mixes[:count], hessians, gradients, top.value, status
+    )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.numerics.calls import call
@@ -24,7 +25,7 @@ class StableStep(Result):
     """The step `value` above which the mean square of the distance to the minimizers grows.
 
     Attributes:
-        error: its standard error.
+        error: an estimate of its error, from the draws and from the subspace. It errs low.
         noise_free: the limit `2 / mu_max` of descent on the exact risk.
     """
 
@@ -43,13 +44,15 @@ def _most_amplified(moments: SecondMoments) -> RitzPair:
 def stable_step_of(moments: SecondMoments) -> StableStep:
     top = _most_amplified(moments)
     each = moments.amplifications(top.vector)
-    error = jnp.std(each) / len(each) ** 0.5 + top.residual
-    # The residual errs on the safe side, and no noise makes a larger step stable.
-    value = 2 / jnp.maximum(top.value + top.residual, moments.largest)
-    status = worst_status(
-        moments.status, first_status((~(error <= top.value / 2), Status.TOO_FEW_SAMPLES))
-    )
-    figures = value, value * error / top.value, 2 / moments.largest
+    # A subspace gives too small an eigenvalue. What its second half added may be missing again.
+    halved = moments.on_stiffest(top.vector)
+    gained = top.value - jnp.mean(moments.amplifications(halved)) / optax.tree.vdot(halved, halved)
+    missing = top.residual + jnp.where(moments.scales.rest > 0, jnp.fmax(gained, 0), 0)
+    sampling_error = jnp.std(each) / len(each) ** 0.5
+    value = 2 / jnp.maximum(top.value + missing, moments.largest)  # noise never helps
+    own = first_status((~(sampling_error <= top.value / 2), Status.TOO_FEW_SAMPLES))
+    status = worst_status(moments.status, own)
+    figures = value, value * (sampling_error + missing) / (top.value + missing), 2 / moments.largest
     return StableStep(*nan_if_failed(status, figures), status=status)
 
 

@@ -83,7 +83,7 @@ def _time_to(
     steps = None if floor is None else jnp.ceil(value / jnp.asarray(step_size, value.dtype))
     value, error, steps = nan_if_failed(status, (value, error, steps))
     final = nan_if_failed(whole.status, final)
-    return TimeTo(value, error, final, steps, floor and floor.value, status=status)
+    return TimeTo(value, error, final, steps, None if floor is None else floor.value, status=status)
 
 
 def time_to(

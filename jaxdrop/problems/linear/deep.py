@@ -62,13 +62,18 @@ def _architecture(w: tuple[Any, ...]) -> Architecture:
     return chain(tuple(layers.matrix_name(*pair) for pair in enumerate(w)))
 
 
-def _loss(w: tuple[Any, ...], example: tuple[Array, ...]) -> Float[Array, ""]:
-    """A pooled example has a third part, its share of the constant input."""
-    signal, y, *one = example
+def _outputs(w: tuple[Any, ...], signal: Array, one: Array | None = None) -> Array:
+    """`one` is a pooled example's share of the constant input."""
     for matrix, bias in map(layers.parts, w):
-        share = bias if bias is None or not one else one[0].astype(bias.dtype) * bias
+        share = bias if bias is None or one is None else one.astype(bias.dtype) * bias
         signal = layers.apply_layer((matrix, share), signal)
-    return jnp.sum((y.astype(signal.dtype) - signal) ** 2)
+    return signal
+
+
+def _loss(w: tuple[Any, ...], example: tuple[Array, ...]) -> Float[Array, ""]:
+    x, y, *one = example
+    outputs = _outputs(w, x, *one)
+    return jnp.sum((y.astype(outputs.dtype) - outputs) ** 2)
 
 
 def _decay(strength: Any, w: tuple[Any, ...]) -> Float[Array, ""]:
@@ -139,6 +144,16 @@ class DeepLinear(AbstractProblem):
         x, ones, y = columns[:rows, :inputs], columns[:rows, inputs], columns[:rows, inputs + 1 :]
         error = layers.squared_error(w, self._masks(w), x, ones, y) + jnp.sum(columns[rows:] ** 2)
         return error + _decay(self.weight_decay, w)
+
+    def pooled_predictions(self, w: Any) -> Float[Array, "rows outputs"]:
+        """Those under the mean mask, on rows whose sum of squares is the samples' mean square."""
+        w, inputs = tuple(w), self.x.shape[1]
+        masked = tuple(
+            (matrix * layers.Noise.of(masks, matrix).mean.reshape(1, -1), bias)
+            for (matrix, bias), masks in zip(map(layers.parts, w), self._masks(w), strict=True)
+        )
+        outputs = jax.vmap(functools.partial(_outputs, masked))
+        return outputs(self.compressed[:, :inputs], self.compressed[:, inputs])
 
     def _with_axes(self, w: Any) -> "DeepLinear":
         """With the axes of its inputs, if its first matrix can be eliminated."""

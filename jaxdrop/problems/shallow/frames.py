@@ -11,6 +11,9 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.branches import replaced_if
 from jaxdrop.numerics.linalg import divide_or_zero, sqrt_or_zero
 
+# Each shrinks the columns' differences by about the rank over the width. Rotations take the rest.
+_SCALINGS, _SCALINGS_IF_NARROW = 24, 240
+
 
 def fit_rows(matrix: Float[Array, "r f"], shrunk: Float[Array, " r"]) -> Float[Array, "r f"]:
     """The nearest matrix with `A A' = diag(shrunk)`: an orthogonal Procrustes problem."""
@@ -58,7 +61,22 @@ def equalize_columns(matrix: Float[Array, "r f"]) -> Float[Array, "r f"]:
 
 
 def sample_frame(key: PRNGKeyArray, shrunk: Float[Array, " r"], width: int) -> Float[Array, "r f"]:
-    """A random frame; not a uniform one."""
-    basis, triangle = jnp.linalg.qr(jax.random.normal(key, (width, len(shrunk)), shrunk.dtype))
-    lengths = sqrt_or_zero(shrunk) * jnp.sign(jnp.diagonal(triangle))
-    return equalize_columns(lengths[:, None] * basis.T)
+    """A random frame that is continuous in `shrunk`; not a uniform one.
+
+    The rows of a random matrix are made orthogonal and its columns equal, in turn, as in Sinkhorn's
+    iteration. Rotations alone would jump whenever two columns change their order of length.
+    """
+    normal, lengths = (
+        jax.random.normal(key, (width, len(shrunk)), shrunk.dtype),
+        sqrt_or_zero(shrunk),
+    )
+
+    def with_rows(basis: Float[Array, "f r"]) -> Float[Array, "f r"]:
+        basis, triangle = jnp.linalg.qr(basis)
+        return basis * jnp.sign(jnp.diagonal(triangle))[None]
+
+    def in_turn(_: Array, basis: Float[Array, "f r"]) -> Float[Array, "f r"]:
+        return with_rows(basis / jnp.linalg.norm(basis * lengths[None], axis=1, keepdims=True))
+
+    count = _SCALINGS if width >= 2 * len(shrunk) else _SCALINGS_IF_NARROW
+    return equalize_columns(lengths[:, None] * jax.lax.fori_loop(0, count, in_turn, normal).T)

@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdrop.numerics import models, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
-from jaxdrop.problems.interface import checked
+from jaxdrop.problems.interface import AbstractProblem, as_kind, checked
 from jaxdrop.problems.shallow.frames import sample_frame
 from jaxdrop.problems.shallow.point import Point
 from jaxdrop.problems.shallow.problem import ShallowLinear
@@ -30,6 +32,7 @@ def minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
     >>> print(f"{jd.minimum_risk(problem):.6f} {jd.risk(problem, w):.6f}")
     0.172941 0.172941
     """
+    as_kind(ShallowLinear, problem, "take the risk at the limit of gradient_flow")
     return call(_minimum_risk, problem)
 
 
@@ -51,35 +54,40 @@ def sample_minimizer(
     """A random minimizer `W2 = U A C`, `W1 = C^-1 A' V'`; not a uniform one.
 
     It is balanced by default. Otherwise the diagonal of `log C` is normal with the standard
-    deviation `scale_std`. For a fixed key it is differentiable in the problem.
+    deviation `scale_std`. For a fixed key it is continuous and differentiable in the problem,
+    except where the number of fitted directions changes.
 
     >>> w = jd.sample_minimizer(key, problem)
     >>> w.w1.shape, w.w2.shape
     ((4, 3), (2, 4))
     """
+    as_kind(ShallowLinear, problem, "take the limit of gradient_flow")
     return call(sample_minimizer_kernel, key, problem, as_scalar("scale_std", scale_std, ends="[)"))
 
 
-def _sample_weights(
-    key: PRNGKeyArray, problem: ShallowLinear, std: Any, around: Weights | None
-) -> Weights:
-    (outputs, inputs), dtype = problem.target.shape, problem.target.dtype
+def _sample_weights(key: PRNGKeyArray, problem: Any, std: Any, around: Any) -> Any:
     if around is None:
+        (outputs, inputs), dtype = problem.target.shape, problem.target.dtype
         around = Weights(
             jnp.zeros((problem.width, inputs), dtype), jnp.zeros((outputs, problem.width), dtype)
         )
-    return optax.tree.add_scale(
-        around, jnp.asarray(std, around.w1.dtype), optax.tree.random_like(key, around)
-    )
+    centre = models.trainable(around)
+    noise = optax.tree.random_like(key, centre)
+    moved = optax.tree.add_scale(centre, jnp.asarray(std, trees.dtype_of(centre)), noise)
+    return eqx.combine(moved, models.frozen(around))
 
 
 def sample_weights(
-    key: PRNGKeyArray, problem: ShallowLinear, *, std: ArrayLike, around: Any = None
-) -> Weights:
+    key: PRNGKeyArray, problem: AbstractProblem, *, std: ArrayLike, around: Any = None
+) -> Any:
     """A start for training: independent normal weights, centred on zero or on `around`.
+
+    Only a shallow problem knows its weights' shapes; any other needs `around`.
 
     >>> jd.sample_weights(key, problem, std=0.1).w1.shape
     (4, 3)
     """
+    if around is None:
+        as_kind(ShallowLinear, problem, "give weights of the right shapes as around")
     around = None if around is None else checked(problem, around)
     return call(_sample_weights, key, problem, as_scalar("std", std, ends="[)"), around)

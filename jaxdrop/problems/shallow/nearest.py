@@ -13,7 +13,7 @@ from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.interface import checked
+from jaxdrop.problems.interface import as_kind, checked
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import equalize_columns, fit_rows
 from jaxdrop.problems.shallow.outer import outer_zeros
@@ -144,6 +144,7 @@ def nearest_minimizer(problem: ShallowLinear, w: Any, *, throw: bool = True) -> 
     >>> print(f"{jd.nearest_minimizer(problem, moved).distance:.6f}")
     0.010000
     """
+    as_kind(ShallowLinear, problem, "take the limit of gradient_flow")
     return call(_nearest_minimizer, problem, checked(problem, w), throw=throw)
 
 

@@ -13,7 +13,7 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, finite
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.interface import checked
+from jaxdrop.problems.interface import as_kind, checked
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.weights import Weights
 
@@ -181,6 +181,7 @@ def unwhiten(whitening: Whitening, problem: ShallowLinear, w: Any) -> Predictor:
     >>> print(f"{predict(jnp.array([1.0, 0.0, 0.0]))[0]:.3f}")  # shrunk from 2 by dropout
     1.600
     """
+    as_kind(ShallowLinear, problem, "a DeepLinear takes the raw data itself")
     if whitening.target.shape != problem.target.shape:
         raise ValueError(
             f"the whitening has a target of shape {whitening.target.shape}, "

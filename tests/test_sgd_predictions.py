@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose
 import jaxdrop as jd
 from benchmarks import training_baselines as real
 from benchmarks.training import posed, table
-from tests.oracles import KEY, coins, planted, shallow
+from tests.networks import coins
+from tests.oracles import KEY, planted, shallow
 
 pytestmark = pytest.mark.usefixtures("optimised")
 WINE = real.Setting(*table("standardised"), 0.6)
@@ -36,7 +37,7 @@ def test_the_stable_step_is_that_of_the_enumerated_second_moments():
             return jnp.sum((target - (w2 * mask[None]) @ w1) ** 2)
 
         masks, chances = map(np.array, zip(*coins([keep_prob] * width), strict=True))
-        each = np.asarray(jax.vmap(jax.hessian(loss), (None, 0))(point, masks / keep_prob))
+        each = np.asarray(jax.vmap(jax.hessian(loss), (None, 0))(point, masks))
         values, vectors = np.linalg.eigh(np.tensordot(chances, each, 1))
         values, vectors = values[values > 1e-9], vectors[:, values > 1e-9]
         second = sum(
@@ -140,7 +141,7 @@ def test_a_network_has_them_too_under_jit():
     )
     deep = jd.DeepLinear(x, y, network.filter)
     w = jd.gradient_flow(deep, tuple((each.weight, each.bias) for each in model.layers)).weights
-    model = eqx.tree_at(lambda m: [(each.weight, each.bias) for each in m.layers], model, list(w))
+    model = eqx.tree_at(lambda m: jax.tree.leaves(m.layers), model, jax.tree.leaves(w))
 
     @eqx.filter_jit
     def both(problem, w):

@@ -104,7 +104,10 @@ _MESSAGES = {
         "can bear; use an exact risk, or more samples and the limit of this sampled problem's flow"
     ),
     Status.TOO_FEW_SAMPLES: "the precision was not reached; raise samples, or ask for less",
-    Status.NOT_A_SYMMETRY: "the Hessian is not zero along a direction given as a symmetry",
+    Status.NOT_A_SYMMETRY: (
+        "the Hessian is not zero along a direction given as a symmetry, or rescaling a hidden "
+        "unit changes the loss"
+    ),
     Status.NO_DECAY: (
         "the curves show no exponential decay that their records resolve; "
         "run longer, record more often or average more runs"

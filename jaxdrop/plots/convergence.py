@@ -12,13 +12,15 @@ def plot_convergence(verification: Verification, ax: Axes | None = None) -> Axes
     ax = given_or_new(ax)
     times, norms = np.asarray(verification.run.times), np.asarray(verification.run.gradient_norms)
     ax.semilogy(times, norms, color="0.15", linewidth=2, label="gradient flow")
-    # Both slopes are drawn through the end of the run, where they hold.
-    span = np.linspace(0, times[-1], 12)
+    # Both slopes are drawn through the last record above the rounding, where they hold.
+    above = np.flatnonzero(norms > 100 * float(verification.run.gradient_noise))
+    last = above[-1] if len(above) else -1
+    span = np.linspace(0, times[last], 12)
     for name, rate, style in (
         ("eigenvalue", verification.eigenvalue, "C0--"),
         ("simulated", verification.simulated, "C1o"),
     ):
-        line = norms[-1] * np.exp(float(rate) * (times[-1] - span))
+        line = norms[last] * np.exp(float(rate) * (times[last] - span))
         ax.plot(span, line, style, fillstyle="none", label=f"{name} rate {rate:.5g}")
     ax.set(xlabel="time", ylabel="gradient norm")
     ax.legend(frameon=False)

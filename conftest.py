@@ -56,6 +56,7 @@ _SLOWEST_FILES = (
     "docs",
     "transforms",
     "training",
+    "sgd_predictions",
 )
 _optimising = jax.make_user_context(False)
 _maps_counted_at = 0.0

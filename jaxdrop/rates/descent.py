@@ -118,7 +118,7 @@ def descent_rate(
         momentum, nesterov: as in `optax.sgd`.
 
     >>> print(f"{jd.descent_rate(problem, w, step_size=0.1).contraction:.4f}")
-    0.9879
+    0.9845
     """
     step_size = None if step_size is None else as_scalar("step_size", step_size)
     momentum = as_scalar("momentum", momentum, 0, 1, "[)")

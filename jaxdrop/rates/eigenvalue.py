@@ -84,7 +84,7 @@ def sharp_rate(
 
     >>> rate = jd.sharp_rate(problem, w)
     >>> print(f"{rate.value:.4f}", jd.Part(rate.part).name)
-    0.1211 CORE
+    0.1548 CORE
     """
     part = None if part is None else Part(part)
     return _call_then_scan(sharp_rate_kernel, problem, w, part, throw=throw)
@@ -151,7 +151,7 @@ def general_spectrum(
 
     >>> spectrum = jd.general_spectrum(problem, w)
     >>> print(f"{spectrum.values[0]:.4f}", spectrum.zeros)
-    0.1211 6
+    0.1548 6
     """
     return call(
         _general_spectrum,

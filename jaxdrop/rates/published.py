@@ -11,7 +11,7 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.fits import fit_decay
 from jaxdrop.numerics.status import Result, Status, failed, first_status, nan_if_failed
-from jaxdrop.problems.interface import as_kind
+from jaxdrop.problems.interface import AbstractProblem, as_kind
 from jaxdrop.problems.shallow.problem import ShallowLinear
 
 DEFAULT_WINDOW = 0.1
@@ -25,7 +25,7 @@ def _explicit_rate(problem: ShallowLinear) -> Float[Array, ""]:
     return jnp.where(shrinkage.rank > 0, rate, jnp.nan)
 
 
-def explicit_rate(problem: ShallowLinear) -> Float[Array, ""]:
+def explicit_rate(problem: AbstractProblem) -> Float[Array, ""]:
     """The closed-form term of the published bound `min(explicit, zeta_W)`.
 
         2 (alpha - sigma_(rho+1))  if rho < width,    2 (sigma_rho - sigma_(rho+1))  otherwise
@@ -35,7 +35,7 @@ def explicit_rate(problem: ShallowLinear) -> Float[Array, ""]:
     >>> print(f"{jd.explicit_rate(problem):.4f}")
     0.2471
     """
-    as_kind(ShallowLinear, problem, "use sharp_rate")
+    problem = as_kind(ShallowLinear, problem, "use sharp_rate")
     return call(_explicit_rate, problem)
 
 
@@ -72,6 +72,6 @@ def window_fit(
 
     >>> run = jd.gradient_flow(problem, jd.sample_weights(key, problem, std=1e-3, around=w))
     >>> print(f"{jd.window_fit(run).value:.2f}")
-    0.12
+    0.15
     """
     return call(window_fit_kernel, run, as_scalar("fraction", fraction, 0, 1, "(]"), throw=throw)

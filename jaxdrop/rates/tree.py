@@ -16,7 +16,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar, is_concrete
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.interface import as_kind, checked, require_own_risk
+from jaxdrop.problems.interface import AbstractProblem, as_kind, checked, require_own_risk
 from jaxdrop.problems.linear.tree import Tree
 
 
@@ -31,14 +31,14 @@ def _conserved(tree: Tree, w: Float[Array, " edges"]) -> Float[Array, " inner"]:
     return (w**2 - _squares_below(tree, w[tree.paths[:, -1]]))[tree.inner_edges]
 
 
-def conserved_quantities(tree: Tree, w: Any) -> Float[Array, " inner"]:
+def conserved_quantities(tree: AbstractProblem, w: Any) -> Float[Array, " inner"]:
     """`C_g = W_g^2 - (the sum of W_l^2 over the leaf edges below g)`, for g in `tree.inner_edges`.
 
     >>> fork = jd.Tree([1.0], [[1.0, 2.0]], parents=[-1, 0, 0], filter=jd.Dropout(keep_prob=0.5))
     >>> print(jd.conserved_quantities(fork, [3.0, 1.0, 2.0]))
     [4.]
     """
-    as_kind(Tree, tree, "imbalance has those of two layers")
+    tree = as_kind(Tree, tree, "imbalance has those of two layers")
     return call(_conserved, tree, checked(tree, w))
 
 
@@ -62,7 +62,7 @@ def _sample_tree_weights(key: PRNGKeyArray, tree: Tree, delta: Any, bound: Any) 
 
 
 def sample_tree_weights(
-    key: PRNGKeyArray, tree: Tree, *, delta: ArrayLike = 0.4, bound: ArrayLike = 1.0
+    key: PRNGKeyArray, tree: AbstractProblem, *, delta: ArrayLike = 0.4, bound: ArrayLike = 1.0
 ) -> Float[Array, " edges"]:
     """A start for which `tree_bounds` hold: large inner weights and small leaves, as in (2.23).
 
@@ -73,7 +73,7 @@ def sample_tree_weights(
     >>> print(jd.conserved_quantities(fork, jd.sample_tree_weights(key, fork)) > 0.32)
     [ True]
     """
-    as_kind(Tree, tree, "use sample_weights")
+    tree = as_kind(Tree, tree, "use sample_weights")
     delta, bound = as_scalar("delta", delta), as_scalar("bound", bound)
     if is_concrete(delta) and is_concrete(bound) and bound <= 2 * delta:
         raise ValueError(f"bound must be over 2 delta, but they are {bound} and {delta}")
@@ -111,7 +111,7 @@ def _tree_limit(tree: Tree, w0: Float[Array, " edges"]) -> TreeLimit:
     return TreeLimit(nan_if_failed(status, w), status=status)
 
 
-def tree_limit(tree: Tree, w0: Any, *, throw: bool = True) -> TreeLimit:
+def tree_limit(tree: AbstractProblem, w0: Any, *, throw: bool = True) -> TreeLimit:
     """The flow's limit without running it: `P_k = z_k`, with the conserved quantities of `w0`.
 
     They must be positive. `sharp_rate` at the limit is then the run's exact rate.
@@ -121,7 +121,7 @@ def tree_limit(tree: Tree, w0: Any, *, throw: bool = True) -> TreeLimit:
     >>> print(jnp.round(limit[0] * limit[1:], 6))
     [0.5 1. ]
     """
-    as_kind(Tree, tree, "take the limit of gradient_flow")
+    tree = as_kind(Tree, tree, "take the limit of gradient_flow")
     return call(_tree_limit, tree, _positive_start(tree, w0), throw=throw)
 
 
@@ -158,12 +158,12 @@ def _tree_bounds(tree: Tree, w0: Float[Array, " edges"]) -> TreeBounds:
     )
 
 
-def tree_bounds(tree: Tree, w0: Any, *, throw: bool = True) -> TreeBounds:
+def tree_bounds(tree: AbstractProblem, w0: Any, *, throw: bool = True) -> TreeBounds:
     """The published step size and rate for descent from `w0`, whose `C_g` must be positive.
 
     >>> fork = jd.Tree([1.0], [[1.0, 2.0]], parents=[-1, 0, 0], filter=jd.Dropout(keep_prob=0.5))
     >>> print(f"{jd.tree_bounds(fork, [1.0, 0.0, 0.0]).rate:.3f}")
     4.852
     """
-    as_kind(Tree, tree, "use sharp_rate")
+    tree = as_kind(Tree, tree, "use sharp_rate")
     return call(_tree_bounds, tree, _positive_start(tree, w0), throw=throw)

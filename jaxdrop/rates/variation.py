@@ -65,7 +65,7 @@ def _rate_spread(keys: Array, problem: ShallowLinear, scale_std: Any) -> RateSpr
 
 def rate_spread(
     key: PRNGKeyArray,
-    problem: ShallowLinear,
+    problem: AbstractProblem,
     *,
     samples: int = 32,
     scale_std: ArrayLike = 0.0,
@@ -77,7 +77,7 @@ def rate_spread(
     >>> print(spread.minimum < spread.maximum <= jd.explicit_rate(problem))
     True
     """
-    as_kind(ShallowLinear, problem, "use sweep, with several seeds")
+    problem = as_kind(ShallowLinear, problem, "use sweep, with several seeds")
     scale_std = as_scalar("scale_std", scale_std, ends="[)")
     return call(_rate_spread, _keys(key, samples), problem, scale_std, throw=throw)
 
@@ -97,13 +97,15 @@ def _slowdown(problem: ShallowLinear, w: Weights) -> Slowdown:
     return Slowdown(balanced_rate / rate, rate, balanced_rate, status=worst_status(*rates.status))
 
 
-def slowdown(problem: ShallowLinear, w: Any, *, throw: bool = True) -> Slowdown:
+def slowdown(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Slowdown:
     """The rate at the minimizer `w` against that at `balance(w)`, which predicts the same.
 
     >>> print(jd.slowdown(problem, jd.sample_minimizer(key, problem, scale_std=1.0)).value > 1)
     True
     """
-    as_kind(ShallowLinear, problem, "take sharp_rate at the weights that balancing_rate gives")
+    problem = as_kind(
+        ShallowLinear, problem, "take sharp_rate at the weights that balancing_rate gives"
+    )
     return call(_slowdown, problem, checked(problem, w), throw=throw)
 
 

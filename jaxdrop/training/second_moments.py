@@ -36,6 +36,8 @@ from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.monte_carlo import Sampling
 
 DEFAULT_DRAWS = 512
+# Of the largest curvature. The draws' error is far larger, wherever there is noise.
+TOP_TOLERANCE = 1e-3
 _MODES, _PROBES, _POWER_STEPS, _SCATTERING_DRAWS = 24, 16, 12, 64
 # The slowest mode that counts, as a share of the stiffest. At 0.001 the limit was up to six times
 # under that of real runs with weak weight decay; at 0.03 it was up to a third over.
@@ -146,7 +148,7 @@ def second_moments(
         images = noisy_times(sampling.samples + index, stiffest)
         return total + (stiffest @ images.T) @ images
 
-    top = top_eigenpair(lambda vector: times(vector[None])[0], start[0], tolerance=1e-3)
+    top = top_eigenpair(lambda vector: times(vector[None])[0], start[0], tolerance=TOP_TOLERANCE)
     low, high = _SLOWEST * top.value, 1.05 * top.value
     stiffest = _dominant_rows(times, start[:count])
     others = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_SCATTERING_DRAWS), scatter, 0 * stiffest)

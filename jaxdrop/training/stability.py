@@ -13,7 +13,13 @@ from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed,
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import as_batch_size
 from jaxdrop.problems.monte_carlo import as_sampling
-from jaxdrop.training.second_moments import DEFAULT_DRAWS, Moment, SecondMoments, second_moments
+from jaxdrop.training.second_moments import (
+    DEFAULT_DRAWS,
+    TOP_TOLERANCE,
+    Moment,
+    SecondMoments,
+    second_moments,
+)
 
 # The draws' own error is a few percent.
 _TOLERANCE = 1e-2
@@ -52,7 +58,8 @@ def stable_step_of(moments: SecondMoments) -> StableStep:
     value = 2 / jnp.maximum(top.value + missing, moments.largest)  # noise never helps
     own = first_status((~(sampling_error <= top.value / 2), Status.TOO_FEW_SAMPLES))
     status = worst_status(moments.status, own)
-    figures = value, value * (sampling_error + missing) / (top.value + missing), 2 / moments.largest
+    share = (sampling_error + missing) / (top.value + missing) + TOP_TOLERANCE
+    figures = value, value * share, 2 / moments.largest
     return StableStep(*nan_if_failed(status, figures), status=status)
 
 

@@ -59,7 +59,7 @@ def _paths(parents: tuple[int, ...]) -> np.ndarray:
     return np.stack(levels, axis=1)
 
 
-def _loss(paths: Array, w: Array, example: tuple[Array, Array]) -> Float[Array, ""]:
+def _loss(paths: Array | np.ndarray, w: Array, example: tuple[Array, Array]) -> Float[Array, ""]:
     x, y = (part.astype(w.dtype) for part in example)
     return jnp.sum((y - jnp.prod(w[paths], axis=1) * x) ** 2)
 

@@ -16,7 +16,7 @@ from jaxdrop.numerics.status import (
     nan_if_failed,
     worst_status,
 )
-from jaxdrop.problems.interface import as_kind, checked
+from jaxdrop.problems.interface import AbstractProblem, as_kind, checked
 from jaxdrop.problems.results import AtMinimizer
 from jaxdrop.problems.shallow.constraints import group_count
 from jaxdrop.problems.shallow.location import locate
@@ -103,7 +103,7 @@ def _geometry(problem: ShallowLinear, w: Weights) -> Geometry:
     )
 
 
-def geometry(problem: ShallowLinear, w: Any, *, throw: bool = True) -> Geometry:
+def geometry(problem: AbstractProblem, w: Any, *, throw: bool = True) -> Geometry:
     """The tangent and normal spaces at the minimizer `w`. No dense matrix of weights is formed.
 
     >>> at_w = jd.geometry(problem, w)
@@ -111,5 +111,5 @@ def geometry(problem: ShallowLinear, w: Any, *, throw: bool = True) -> Geometry:
     >>> print(at_w.dimension, jnp.abs(at_w.project_tangent(slowest).w1).max() < 1e-12)
     6 True
     """
-    as_kind(ShallowLinear, problem, "use normal_spectrum or slowest_mode")
+    problem = as_kind(ShallowLinear, problem, "use normal_spectrum or slowest_mode")
     return call(_geometry, problem, checked(problem, w), throw=throw)

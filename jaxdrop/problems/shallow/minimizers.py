@@ -26,13 +26,13 @@ def _minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
     return factor * (misfit @ misfit + shrinkage.threshold * jnp.sum(shrinkage.shrunk))
 
 
-def minimum_risk(problem: ShallowLinear) -> Float[Array, ""]:
+def minimum_risk(problem: AbstractProblem) -> Float[Array, ""]:
     """The risk at every minimizer: `rho alpha^2 + sum_(k > rho) sigma_k^2 + alpha sum(s)`.
 
     >>> print(f"{jd.minimum_risk(problem):.6f} {jd.risk(problem, w):.6f}")
     0.172941 0.172941
     """
-    as_kind(ShallowLinear, problem, "take the risk at the limit of gradient_flow")
+    problem = as_kind(ShallowLinear, problem, "take the risk at the limit of gradient_flow")
     return call(_minimum_risk, problem)
 
 
@@ -49,7 +49,7 @@ def sample_minimizer_kernel(key: PRNGKeyArray, problem: ShallowLinear, scale_std
 
 
 def sample_minimizer(
-    key: PRNGKeyArray, problem: ShallowLinear, *, scale_std: ArrayLike = 0.0
+    key: PRNGKeyArray, problem: AbstractProblem, *, scale_std: ArrayLike = 0.0
 ) -> Weights:
     """A random minimizer `W2 = U A C`, `W1 = C^-1 A' V'`; not a uniform one.
 
@@ -61,7 +61,7 @@ def sample_minimizer(
     >>> w.w1.shape, w.w2.shape
     ((4, 3), (2, 4))
     """
-    as_kind(ShallowLinear, problem, "take the limit of gradient_flow")
+    problem = as_kind(ShallowLinear, problem, "take the limit of gradient_flow")
     return call(sample_minimizer_kernel, key, problem, as_scalar("scale_std", scale_std, ends="[)"))
 
 

@@ -13,7 +13,7 @@ from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.interface import as_kind, checked
+from jaxdrop.problems.interface import AbstractProblem, as_kind, checked
 from jaxdrop.problems.shallow.constraints import Constraints
 from jaxdrop.problems.shallow.frames import equalize_columns, fit_rows
 from jaxdrop.problems.shallow.outer import outer_zeros
@@ -133,7 +133,7 @@ def _nearest_minimizer(problem: ShallowLinear, goal: Weights) -> NearestMinimize
     return NearestMinimizer(*nan_if_failed(status, (best.weights, best.distance)), status=status)
 
 
-def nearest_minimizer(problem: ShallowLinear, w: Any, *, throw: bool = True) -> NearestMinimizer:
+def nearest_minimizer(problem: AbstractProblem, w: Any, *, throw: bool = True) -> NearestMinimizer:
     """The orthogonal projection of `w` on the manifold of minimizers.
 
     Far from the manifold there can be several local answers; the result is then one of them,
@@ -144,11 +144,11 @@ def nearest_minimizer(problem: ShallowLinear, w: Any, *, throw: bool = True) -> 
     >>> print(f"{jd.nearest_minimizer(problem, moved).distance:.6f}")
     0.010000
     """
-    as_kind(ShallowLinear, problem, "take the limit of gradient_flow")
+    problem = as_kind(ShallowLinear, problem, "take the limit of gradient_flow")
     return call(_nearest_minimizer, problem, checked(problem, w), throw=throw)
 
 
-def distance_to_minimizers(problem: ShallowLinear, w: Any) -> Float[Array, ""]:
+def distance_to_minimizers(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
     """`nearest_minimizer(problem, w).distance`: what the published theorem bounds.
 
     >>> start = jd.sample_weights(key, problem, std=0.01, around=w)

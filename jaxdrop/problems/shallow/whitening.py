@@ -13,7 +13,7 @@ from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_floats, finite
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.numerics.tolerances import tolerances
-from jaxdrop.problems.interface import as_kind, checked
+from jaxdrop.problems.interface import AbstractProblem, as_kind, checked
 from jaxdrop.problems.shallow.problem import ShallowLinear
 from jaxdrop.problems.shallow.weights import Weights
 
@@ -171,7 +171,7 @@ def _unwhiten(whitening: Whitening, problem: ShallowLinear, w: Weights) -> Predi
     return Predictor(raw, whitening.output_mean - raw.w2 @ (raw.w1 @ whitening.input_mean))
 
 
-def unwhiten(whitening: Whitening, problem: ShallowLinear, w: Any) -> Predictor:
+def unwhiten(whitening: Whitening, problem: AbstractProblem, w: Any) -> Predictor:
     """The network that predicts raw outputs from raw inputs, with each mask at its mean.
 
     >>> x = jax.random.normal(key, (100, 3))
@@ -181,7 +181,7 @@ def unwhiten(whitening: Whitening, problem: ShallowLinear, w: Any) -> Predictor:
     >>> print(f"{predict(jnp.array([1.0, 0.0, 0.0]))[0]:.3f}")  # shrunk from 2 by dropout
     1.600
     """
-    as_kind(ShallowLinear, problem, "a DeepLinear takes the raw data itself")
+    problem = as_kind(ShallowLinear, problem, "a DeepLinear takes the raw data itself")
     if whitening.target.shape != problem.target.shape:
         raise ValueError(
             f"the whitening has a target of shape {whitening.target.shape}, "

@@ -131,7 +131,7 @@ def simulated_rate(
     and is withheld where `sharp_rate` would be.
 
     >>> print(f"{jd.simulated_rate(key, problem, w).value:.4f}")
-    0.1211
+    0.1548
     """
     run = gradient_flow(problem, w0, throw=False)
     return raise_on_failure(complete(rate_at_limit(key, problem, run)), throw)

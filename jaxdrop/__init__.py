@@ -64,7 +64,7 @@ from jaxdrop.rates.variation import (
 )
 from jaxdrop.rates.verification import Verification, verify
 from jaxdrop.training.balancing import Balancing, balancing_rate
-from jaxdrop.training.noise_floor import noise_floor
+from jaxdrop.training.noise_floor import Floor, noise_floor
 from jaxdrop.training.stability import StableStep, stable_step
 from jaxdrop.training.time_to import TimeTo, time_to
 
@@ -85,6 +85,7 @@ __all__ = [
     "DropConnect",
     "Dropout",
     "Estimate",
+    "Floor",
     "Gaussian",
     "Geometry",
     "LinearReadout",

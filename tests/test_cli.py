@@ -148,7 +148,7 @@ def test_a_batch_size_adds_advice_for_sgd(table, tmp_path):
     rows = {line[:20].strip(): line[20:] for line in result.stdout.splitlines()}
     stable, step = (float(rows[x].split()[0]) for x in ("largest stable step", "at step size"))
     assert 0 < step < stable < float(rows["best step size"].split()[-1].strip(")"))
-    assert "within 1%" in rows["steps"]
+    assert "of the final risk" in rows["steps"]
     assert "predictions" in rows["cause"]
     assert image.imread(tmp_path / "run.png").shape[:2] == (1080, 900)
 

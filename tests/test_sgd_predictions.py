@@ -180,3 +180,33 @@ def test_the_best_keep_probability_from_a_start():
     best = jd.best_keep_prob(KEY, problem, (jnp.zeros((1, 1)),), bounds=(0.2, 0.9))
     assert_allclose(best.rates, 2 / best.keep_probs)
     assert_allclose(best.value, 0.2)
+
+
+@pytest.mark.parametrize(("common", "rare", "rows"), [(0, 2.2, 2), (0, 10.0, 1), (1, 5.0, 1)])
+def test_a_rare_feature_sets_the_stable_step(common, rare, rows):
+    x = np.column_stack([(-1.0) ** np.arange(1000), np.zeros(1000)])
+    x[:rows] = common, rare
+    problem = jd.DeepLinear(x, np.zeros(1000), jd.Dropout(keep_prob=1.0))
+    mean, each = 2 * x.T @ x / 1000, 2 * np.einsum("ni,nj->nij", x, x)
+    second = np.einsum("nij,nkl->ikjl", each, each).reshape(4, 4) / 1000
+    lyapunov = (np.kron(mean, np.eye(2)) + np.kron(np.eye(2), mean)) / 2
+    exact = 2 / np.linalg.eigvals(np.linalg.solve(lyapunov, second)).real.max()
+    for seed in range(6):
+        found = jd.stable_step(jax.random.key(seed), problem, (jnp.zeros((1, 2)),), batch_size=1)
+        assert found.value < 1.1 * exact
+        assert exact < found.value + 3 * found.error
+
+
+def test_without_noise_nothing_is_balanced_and_a_traced_bad_step_is_a_status():
+    problem = shallow(planted([0.8, 0.6], 2, 3), 4, 1.0)
+    w = jd.sample_minimizer(KEY, problem, scale_std=0.5)
+    found = jd.balancing_rate(problem, w, step_size=0.02, samples=20_000)
+    assert found.value == 0
+    assert_allclose(found.weights.w2, w.w2)
+
+    def statuses(step):
+        floor = jd.noise_floor(KEY, problem, w, step_size=step)
+        return floor.status, jd.balancing_rate(problem, w, step_size=step).status
+
+    found = np.array(jax.vmap(statuses)(jnp.array([-0.01, jnp.nan, 50.0])))
+    assert (found == [[jd.Status.INVALID_INPUT] * 2 + [jd.Status.UNSTABLE_STEP]]).all()

@@ -1,9 +1,11 @@
 """Text for a terminal: tables, and errors and progress on standard error."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import typer
 from rich.console import Console
@@ -19,6 +21,11 @@ _LOG_SECONDS = 10
 def printable(text: str) -> str:
     """`text` on one line, with a file's or a column's control characters spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
+
+
+def as_numbers(figures: dict[str, Any]) -> dict[str, float | None]:
+    """For JSON, which has no NaN."""
+    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
 
 
 def two_columns(rows: list[tuple[str, str]]) -> str:

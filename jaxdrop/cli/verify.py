@@ -14,7 +14,14 @@ from matplotlib.figure import Figure
 
 import jaxdrop as jd
 from jaxdrop.cli import options, training
-from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line, two_columns
+from jaxdrop.cli.terminal import (
+    DISAGREE,
+    as_numbers,
+    one_line_errors,
+    printable,
+    progress_line,
+    two_columns,
+)
 from jaxdrop.data import Dataset
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.plots import plot_convergence, plot_training
@@ -30,7 +37,6 @@ from jaxdrop.rates.runs import (
     default_start,
 )
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
-from jaxdrop.training.forecast import cause_of_rate, forecast
 
 
 def _check_plot_path(path: Path) -> None:
@@ -49,10 +55,6 @@ def _save_plot(result: jd.Verification, sgd: dict[str, Any] | None, path: Path) 
     if sgd is not None:
         plot_training(**sgd, ax=axes[1])
     figure.savefig(path, dpi=150)
-
-
-def _as_numbers(figures: dict[str, Any]) -> dict[str, float | None]:
-    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
 
 
 def _describe_data(data: Dataset, whitening: jd.Whitening | None) -> dict[str, Any]:
@@ -81,7 +83,7 @@ def _describe_rates(problem: Any, model: Model, result: jd.Verification) -> dict
         "best_step": descent.best_step,
         "stability_limit": descent.stability_limit,
     }
-    return _as_numbers(figures) | {
+    return as_numbers(figures) | {
         "weights": sum(leaf.size for leaf in jax.tree.leaves(result.weights)),
         "linearised": bool(result.linearised),
         "agrees": bool(result.agrees),
@@ -231,25 +233,15 @@ def verify(
             result = jd.verify(key, problem, w0, tolerance=tolerance, progress=progress)
             progress("best step size")
             report |= _describe_rates(problem, model, result)
-            sgd = None
-            if moments is not None and batch_size is not None:
-                progress("predicting SGD")
-                problem, w0, limit = (
-                    run.on_samples(moments, model),
-                    tuple(w0),
-                    tuple(result.weights),
-                )
-                ahead = forecast(key, problem, w0, limit, batch, step_size)
-                report |= _as_numbers(training.describe(ahead)) | {
-                    "batch_size": batch or "full",
-                    "steps_status": jd.Status(int(ahead.time.status)).name.lower(),
-                    "cause": cause_of_rate(problem, limit),
-                }
-                if plot is not None:
-                    progress("running SGD")
-                    sgd = training.to_plot(key, problem, w0, ahead, batch)
 
-        print(json.dumps(report, indent=2) if as_json else _table(report, model))
+        sgd = None
+        try:
+            if moments is not None and batch_size is not None:
+                trained = run.on_samples(moments, model), tuple(w0), tuple(result.weights)
+                advice, sgd = training.advise(key, *trained, batch, step_size, plot is not None)
+                report |= advice
+        finally:  # the rates stand, whatever becomes of the advice
+            print(json.dumps(report, indent=2) if as_json else _table(report, model))
         if plot is not None:
             _save_plot(result, sgd, plot)
     if not report["agrees"]:

@@ -121,7 +121,7 @@ class Memory(NamedTuple):
 class ImplicitIntegrator(AbstractIntegrator):
     """It takes over a run once that is `stiff`. Its steps are taken by `renewed`."""
 
-    # Whether the risk is known to have no kink.
+    # Whether the risk is known to be a smooth sum of squares.
     smooth: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def resume(self, run: Run) -> Run:
@@ -141,6 +141,7 @@ class ImplicitIntegrator(AbstractIntegrator):
         lost = (memory.rounding > _MOST_ROUNDING) | (
             (status == int(Status.KINK)) & (memory.noisy | self.smooth)
         )
+        lost |= (status == int(Status.DIVERGED)) & self.smooth  # such a risk bounds its flow
         return jnp.where(lost, int(at_precision(run.time.dtype, Status.ROUNDING)), status)
 
     def renewed(self, run: Run, end: Float[Array, ""]) -> tuple["_Factored", Run]:

@@ -100,6 +100,12 @@ class MaskedLoss:
         """The loss of one example, without masks."""
         return self._loss(w, jax.tree.map(lambda leaf: leaf[index], self.network.data), _any_key())
 
+    def of_example(self, w: Any, key: PRNGKeyArray, index: Array) -> Float[Array, ""]:
+        """The loss of one example under the mask that `key` gives, without the penalty."""
+        example, key = jax.tree.map(lambda leaf: leaf[index], self.network.data), fast_key(key)
+        words = draw_lattice(jax.random.fold_in(key, 0), self.words, 1).point(0)
+        return self._loss(*self.masks(words, w, example).apply(w, example), key)
+
     def penalty(self, w: Any) -> Array | int:
         return 0 if self.network.penalty is None else as_loss("penalty", self.network.penalty(w))
 

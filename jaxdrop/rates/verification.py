@@ -1,5 +1,6 @@
 """Both rates for the limit that a run really reaches."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,11 +16,12 @@ from jaxdrop.numerics.calls import compiling_together, raise_on_failure
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.stages import Job, Request, complete, may_hold, usual_case_first
 from jaxdrop.numerics.status import Result, nan_if_failed, worst_status
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.results import Rate
 from jaxdrop.rates.eigenvalue import sharp_rate_kernel
 from jaxdrop.rates.published import window_fit_kernel
-from jaxdrop.rates.simulation.witness import SimulatedRate, rate_at_limit
+from jaxdrop.rates.simulation.witness import SimulatedRate, at_a_limit, rate_at_limit
 
 DEFAULT_TOLERANCE = 1e-3
 _GRADIENTS_PER_REPORT = 1000
@@ -126,6 +128,8 @@ def rates_from_start(
         report("rate by eigenvalue")
         end = yield from unless_failed(run.status, run.weights)
         rate = yield from usual_case_first(sharp_rate_kernel, problem, end, None)
+        if not tolerances(run.times).differences:
+            rate = dataclasses.replace(rate, status=(yield Request(at_a_limit, (rate.status,))))
     if not simulated:
         return run, rate, None
     witness, its_run = problem.curvature(run.weights).resampled(key).problem, run

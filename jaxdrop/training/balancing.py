@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -21,11 +22,12 @@ from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed, worst_status
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss, as_batch_size
 from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Sampling, as_sampling
-from jaxdrop.training.second_moments import is_sloped
+from jaxdrop.training.second_moments import TOP_TOLERANCE, is_sloped
 
 # Each pass halves a unit's distance from its balance, in two layers; in more, it takes longer.
 _PASSES = 100
@@ -100,7 +102,13 @@ def _balancing_rate(
         return each, units.sums(each).sum(axis=0)
 
     noise = sampling.estimate(jax.random.key(0), masked, w, squares)
-    noisy, weighty = noise.value[0], jax.tree.map(jnp.square, state)
+    # Without noise the draws show only what is left of the mean gradient, which moves nothing.
+    left = 4 * optax.tree.norm(coordinates.gradient(state)) ** 2
+    left += (tolerances(state).gradient * coordinates.units(state)[1]) ** 2
+    noisy = optax.tree.scale(
+        (optax.tree.sum(noise.value[0]) > left).astype(step.dtype), noise.value[0]
+    )
+    weighty = jax.tree.map(jnp.square, state)
     # Twice each weight's share of the penalty, if that is a sum of squares.
     slopes = jax.grad(lambda state: masked.penalty(coordinates.expand(state)) + 0 * step)(state)
     pulling = jax.tree.map(jnp.multiply, slopes, state)
@@ -128,7 +136,9 @@ def _balancing_rate(
     probe = units.rescaled(state, trees.generic_like(log_scales) / 4)
     before, after = unpenalised(state), unpenalised(probe)
     own = first_status(
+        (~(step > 0), Status.INVALID_INPUT),
         (is_sloped(coordinates, state), Status.NOT_A_MINIMIZER),
+        (step * coordinates.top_curvature(state, TOP_TOLERANCE).value >= 2, Status.UNSTABLE_STEP),
         (
             jnp.abs(after - before) > trees.epsilon(step) ** 0.5 * (1 + before),
             Status.NOT_A_SYMMETRY,
@@ -152,7 +162,8 @@ def balancing_rate(
     """How fast `dropout_sgd` balances the hidden units of the minimizer `w`, for each step.
 
     The flow keeps each unit's imbalance, so its rate describes a run for about `1 / value` steps.
-    After that the rate is the one at `.weights`. The activations must be linear or like ReLU.
+    After that the rate is the one at `.weights`. The activations must be linear or like ReLU,
+    and the step well under `stable_step`.
 
     Args:
         samples: how many masks and batches give the gradient's mean square. They are a fixed set,

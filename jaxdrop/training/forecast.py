@@ -15,8 +15,8 @@ from jaxdrop.training.noise_floor import noise_floor
 from jaxdrop.training.stability import StableStep, stable_step
 from jaxdrop.training.time_to import TimeTo, time_to
 
-# Training is done within this share of the final risk, or of the risk shed if it ends near zero.
-NEAR, _NEAR_ZERO = 0.01, 1e-6
+# Training is done within a share of the final risk, taken as at least a share of the first.
+_NEAR, _NEAR_ZERO = 0.01, 1e-6
 # The default step is at most this share of the stable one, and its floor this share of the excess.
 _STEP_SHARE, _FLOOR_SHARE = 0.25, 0.5
 # Weight decay gives a rate of at most four times itself, in rescaling a unit.
@@ -41,7 +41,7 @@ def forecast(
     step_size: float | None,
 ) -> Forecast:
     stable = stable_step(key, problem, limit, batch_size=batch_size)
-    excess = NEAR * max(float(risk(problem, limit)), _NEAR_ZERO * float(risk(problem, w0)))
+    excess = _NEAR * max(float(risk(problem, limit)), _NEAR_ZERO * float(risk(problem, w0)))
     if step_size is None:
         step_size = _STEP_SHARE * float(stable.value)
         floor = noise_floor(key, problem, limit, step_size=step_size, batch_size=batch_size).value

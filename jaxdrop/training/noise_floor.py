@@ -10,7 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.dynamics.flow import gradient_flow
 from jaxdrop.dynamics.trajectory import Trajectory
@@ -23,6 +23,12 @@ from jaxdrop.problems.masked import MaskedLoss, as_batch_size
 from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Estimate, Sampling, as_sampling
 from jaxdrop.training.second_moments import DEFAULT_DRAWS, SecondMoments, second_moments
 from jaxdrop.training.stability import stable_step_of
+
+
+class Floor(Estimate):
+    """The excess risk at which SGD settles, and the `stable_step` at which that has no bound."""
+
+    stable_step: Float[Array, ""]
 
 
 def _first_order(
@@ -45,11 +51,15 @@ def _first_order(
     return dataclasses.replace(floor, status=worst_status(run.status, found, floor.status))
 
 
-def _floor(first: Estimate, moments: SecondMoments, step_size: Any) -> Estimate:
+def _floor(first: Estimate, moments: SecondMoments, step_size: Any) -> Floor:
     """With the noise that SGD's own distance from the minimizer feeds back."""
     step, stable = jnp.asarray(step_size, first.value.dtype), stable_step_of(moments)
     status = worst_status(
-        first.status, stable.status, first_status((step >= stable.value, Status.UNSTABLE_STEP))
+        first.status,
+        stable.status,
+        first_status(
+            (~(step > 0), Status.INVALID_INPUT), (step >= stable.value, Status.UNSTABLE_STEP)
+        ),
     )
     noise = optax.tree.scale(jnp.where(failed(status), 0, step / 2), moments.noise())
     settled, _ = cg(
@@ -59,7 +69,7 @@ def _floor(first: Estimate, moments: SecondMoments, step_size: Any) -> Estimate:
     # The feedback grows without bound towards the stable step, and so does its error.
     errors = step * first.error, feedback * stable.error / (stable.value - step)
     figures = nan_if_failed(status, (step * first.value + feedback, jnp.hypot(*errors)))
-    return Estimate(*figures, first.samples, status=status)
+    return Floor(*figures, first.samples, stable.value, status=status)
 
 
 def floor_at_minimizer(
@@ -69,7 +79,7 @@ def floor_at_minimizer(
     step_size: Any,
     batch_size: Any,
     samples: int = DEFAULT_SAMPLES,
-) -> Estimate:
+) -> Floor:
     """At the limit of `run`. A failure is returned."""
     batch_size = as_batch_size(batch_size)
     # Each sample is squared, so a lattice's mean would not do.
@@ -88,7 +98,7 @@ def noise_floor(
     batch_size: int | None = None,
     samples: int = DEFAULT_SAMPLES,
     throw: bool = True,
-) -> Estimate:
+) -> Floor:
     """The excess risk at which `dropout_sgd` with these options settles, near the weights `w`.
 
     For a small step that is `step_size / 4` times the trace of the gradient noise's covariance on

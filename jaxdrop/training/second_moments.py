@@ -30,10 +30,11 @@ from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, first_status
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import AbstractCoordinates, Span
-from jaxdrop.problems.curvature.products import Operator, hessian_rows
+from jaxdrop.problems.curvature.products import Operator, hessian_rows, hessian_times
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.monte_carlo import Sampling
+from jaxdrop.training.outliers import outliers_rho
 
 DEFAULT_DRAWS = 512
 # Of the largest curvature. The draws' error is far larger, wherever there is noise.
@@ -61,6 +62,8 @@ class SecondMoments(NamedTuple):
         curvatures: H, so that half its product with S is the excess risk.
         stiffest: the projector on the stiffest modes, among the subspace's.
         hessians, gradients: each draw's K and g, on the modes and then the probes.
+        largest: the top eigenvalue of H.
+        least_rho: what rho is at least: that, or what a few examples make it.
     """
 
     scales: Moment
@@ -69,6 +72,7 @@ class SecondMoments(NamedTuple):
     hessians: Float[Array, "draws size size"]
     gradients: Float[Array, "draws size"]
     largest: Float[Array, ""]
+    least_rho: Float[Array, ""]
     status: Int32[Array, ""]
 
     def _scaled(self, moment: Moment) -> Moment:
@@ -129,7 +133,7 @@ def second_moments(
     masked = MaskedLoss(problem.network(w).for_batches(batch_size), w, batch_size)
     coordinates, state = problem.coordinates(w, Span.ALL)
     gradient, point, unravel = coordinates.flattened(state)
-    count, (start_key, draw_key) = min(_MODES, len(point)), jax.random.split(key)
+    count, (start_key, draw_key, outlier_key) = min(_MODES, len(point)), jax.random.split(key, 3)
     start = jax.random.normal(start_key, (count + _PROBES, len(point)), point.dtype)
 
     def times(rows: Array) -> Array:
@@ -148,7 +152,8 @@ def second_moments(
         images = noisy_times(sampling.samples + index, stiffest)
         return total + (stiffest @ images.T) @ images
 
-    top = top_eigenpair(lambda vector: times(vector[None])[0], start[0], tolerance=TOP_TOLERANCE)
+    mean = functools.partial(hessian_times, gradient, point)
+    top = top_eigenpair(mean, start[0], tolerance=TOP_TOLERANCE)
     low, high = _SLOWEST * top.value, 1.05 * top.value
     stiffest = _dominant_rows(times, start[:count])
     others = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_SCATTERING_DRAWS), scatter, 0 * stiffest)
@@ -179,7 +184,22 @@ def second_moments(
         (~jnp.isfinite(top.value + jnp.sum(hessians)), Status.INVALID_INPUT),
         (is_sloped(coordinates, state) | (values[0] < -low) | ~(low > 0), Status.NOT_A_MINIMIZER),
     )
+    least_rho = top.value
+    if batch_size is not None:
+
+        def of_example(point: Array, key: Array, index: Array) -> Array:
+            return masked.of_example(eqx.combine(unravel(point), frozen), key, index)
+
+        data = jax.jit(of_example), masked.examples, batch_size, point
+        least_rho = jnp.fmax(least_rho, outliers_rho(outlier_key, *data, mean, top.value))
     curvatures = Moment(jnp.diag(values), rest)
     return SecondMoments(
-        scales, curvatures, mixes[:count].T @ mixes[:count], hessians, gradients, top.value, status
+        scales,
+        curvatures,
+        mixes[:count].T @ mixes[:count],
+        hessians,
+        gradients,
+        top.value,
+        least_rho,
+        status,
     )

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
-from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed, worst_status
+from jaxdrop.numerics.status import Result, nan_if_failed
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import as_batch_size
 from jaxdrop.problems.monte_carlo import as_sampling
@@ -55,12 +55,10 @@ def stable_step_of(moments: SecondMoments) -> StableStep:
     gained = top.value - jnp.mean(moments.amplifications(halved)) / optax.tree.vdot(halved, halved)
     missing = top.residual + jnp.where(moments.scales.rest > 0, jnp.fmax(gained, 0), 0)
     sampling_error = jnp.std(each) / len(each) ** 0.5
-    value = 2 / jnp.maximum(top.value + missing, moments.largest)  # noise never helps
-    own = first_status((~(sampling_error <= top.value / 2), Status.TOO_FEW_SAMPLES))
-    status = worst_status(moments.status, own)
+    value = 2 / jnp.maximum(top.value + missing, moments.least_rho)
     share = (sampling_error + missing) / (top.value + missing) + TOP_TOLERANCE
     figures = value, value * share, 2 / moments.largest
-    return StableStep(*nan_if_failed(status, figures), status=status)
+    return StableStep(*nan_if_failed(moments.status, figures), status=moments.status)
 
 
 def stable_step(
@@ -76,7 +74,8 @@ def stable_step(
 
     With K the Hessian of one draw's loss and H its mean, that is `2 / rho`, where rho is the top
     eigenvalue of the map from S to the X that solves `H X + X H = 2 E[K S K]` (Mulayoff and
-    Michaeli, 2024). Modes a hundred times slower than the stiffest are left out.
+    Michaeli, 2024). Modes a hundred times slower than the stiffest are left out,
+    unless one of the most curved examples makes them unstable by itself.
 
     Args:
         batch_size: how many examples a step draws, with replacement. By default it uses all.

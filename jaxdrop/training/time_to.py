@@ -22,9 +22,9 @@ from jaxdrop.numerics.status import (
     nan_if_failed,
     worst_status,
 )
+from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.interface import AbstractProblem, checked
-from jaxdrop.problems.monte_carlo import Estimate
-from jaxdrop.training.noise_floor import floor_at_minimizer
+from jaxdrop.training.noise_floor import Floor, floor_at_minimizer
 
 # An excess must be this many times the risk's rounding.
 _LEAST_EXCESS = 1e3
@@ -38,6 +38,7 @@ class TimeTo(Result):
     Attributes:
         error: an estimate of its absolute error.
         steps: how many steps of SGD that takes; `None` without a `step_size`.
+        steps_error: how many more it may take. A step near the stable one slows the stiff modes.
         floor: their `noise_floor`, which the time allows for; `None` without a `step_size`.
     """
 
@@ -45,6 +46,7 @@ class TimeTo(Result):
     error: Float[Array, ""]
     final_risk: Float[Array, ""]
     steps: Float[Array, ""] | None
+    steps_error: Float[Array, ""] | None
     floor: Float[Array, ""] | None
 
     def detail(self) -> str:
@@ -55,7 +57,7 @@ def _risk(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
     return problem.risk(w)
 
 
-def _goal(whole: Trajectory, excess: Any, floor: Estimate | None) -> Float[Array, ""]:
+def _goal(whole: Trajectory, excess: Any, floor: Floor | None) -> Float[Array, ""]:
     """The risk that the flow must reach. Where it cannot, any risk will do."""
     final = whole.observed[-1]
     left = jnp.asarray(excess, final.dtype) - (0 if floor is None else floor.value)
@@ -63,12 +65,15 @@ def _goal(whole: Trajectory, excess: Any, floor: Estimate | None) -> Float[Array
 
 
 def _time_to(
-    whole: Trajectory, run: Trajectory, excess: Any, step_size: Any, floor: Estimate | None
+    whole: Trajectory, run: Trajectory, excess: Any, step_size: Any, floor: Floor | None
 ) -> TimeTo:
     final, goal = whole.observed[-1], _goal(whole, excess, floor)
     after = jnp.argmax(run.observed <= goal)
     pair = jnp.stack([jnp.maximum(after - 1, 0), after])
-    (start, end), rounding = run.times[pair], trees.epsilon(final) * jnp.abs(final)
+    start, end = run.times[pair]
+    # Near a final risk of zero, it is the flow's own end that blurs it.
+    rounding = trees.epsilon(final) * jnp.abs(final)
+    rounding += tolerances(final).gradient ** 2 * jnp.abs(whole.observed[0] - final)
     gaps = jnp.maximum(jnp.append(run.observed[pair], goal) - final, rounding)
     # Between two records the excess falls about exponentially.
     share, linear = ((x[0] - x[2]) / (x[0] - x[1]) for x in (jnp.log(gaps), gaps))
@@ -80,10 +85,13 @@ def _time_to(
         (goal - final < _LEAST_EXCESS * rounding, at_precision(final.dtype, Status.ROUNDING)),
     )
     status = worst_status(whole.status, *([] if floor is None else [floor.status]), own, run.status)
-    steps = None if floor is None else jnp.ceil(value / jnp.asarray(step_size, value.dtype))
-    value, error, steps = nan_if_failed(status, (value, error, steps))
-    final = nan_if_failed(whole.status, final)
-    return TimeTo(value, error, final, steps, None if floor is None else floor.value, status=status)
+    value, error = nan_if_failed(status, (value, error))
+    flow = value, error, nan_if_failed(whole.status, final)
+    if floor is None:
+        return TimeTo(*flow, None, None, None, status=status)
+    step = jnp.asarray(step_size, value.dtype)
+    more = error / step + value / (floor.stable_step - step)
+    return TimeTo(*flow, jnp.ceil(value / step), more, floor.value, status=status)
 
 
 def time_to(

@@ -14,8 +14,6 @@ from jaxdrop.problems.curvature.stationary import Stationary
 _RETURN_STEPS = 8
 # How many times its uncertainty a figure must be to count as not zero.
 _SIGNIFICANT = 100
-# The share of itself by which a rate may change in one more Newton step.
-_MOST_CHANGE = 1e-2
 
 
 def _has_kink(at: Stationary) -> Bool[Array, ""]:
@@ -109,7 +107,10 @@ def verdict(
     here, there = _curvatures(
         at, jnp.stack([at.point, at.point - step]), jnp.stack([found.direction] * 2)
     )
-    falling = jnp.abs(here - there) > _MOST_CHANGE * value + level * at.size(found.direction) ** 2
+    falling = (
+        jnp.abs(here - there)
+        > tolerances(level).rate_change * value + level * at.size(found.direction) ** 2
+    )
     lifted = jnp.array(False)
     if len(known):
         bends = jnp.sum(known * hessian_rows(at.gradient, at.point, known), axis=1)

@@ -90,13 +90,19 @@ def _simulate_again(
     )
 
 
+def at_a_limit(status: Int32[Array, ""]) -> Int32[Array, ""]:
+    """Where a float32 flow has ended, it was rounding that left it short or unresolved."""
+    doubts = jnp.array([Status.NOT_A_MINIMIZER, Status.UNRESOLVED], jnp.int32)
+    return jnp.where(jnp.isin(status, doubts), int(Status.NEEDS_FLOAT64), status)
+
+
 def _mode_status(problem: AbstractProblem, run: Trajectory) -> Int32[Array, ""]:
     return problem.curvature(nan_if_failed(run.status, run.weights)).slowest_mode().status
 
 
 def _vetoed(rate: SimulatedRate, run: Trajectory, status: Int32[Array, ""]) -> SimulatedRate:
-    status = worst_status(run.status, jnp.where(failed(status), status, 0), rate.status)
-    status = jnp.where(status == int(Status.UNRESOLVED), int(Status.NEEDS_FLOAT64), status)
+    status = worst_status(jnp.where(failed(status), status, 0), rate.status)
+    status = worst_status(run.status, at_a_limit(status))
     value, error = nan_if_failed(status, (rate.value, rate.error))
     return dataclasses.replace(rate, value=value, error=error, status=status)
 

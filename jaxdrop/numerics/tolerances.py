@@ -18,7 +18,8 @@ class Tolerances(NamedTuple):
         negligible_error: an implicit step's error that is not worth a shorter step.
         ritz_value: the residual at which Lanczos has a rate, well under the error that is allowed.
         ritz_vector: the same where it only isolates a mode, whose rate is then timed.
-        rate_change: how much one more Newton step may change a rate that is not withheld.
+        rate_rounding: the most that the bound on a rate's rounding may be. The bound has the
+            `zero_margin` in it, and real errors are under a third of it.
         simulated_error: a simulated rate with a larger estimated error is withheld.
         zero_margin: how many times its expected blur a zero eigenvalue may be.
         least_gap: how many times that an eigenvalue must be, to count as no zero.
@@ -34,7 +35,7 @@ class Tolerances(NamedTuple):
     negligible_error: float
     ritz_value: float
     ritz_vector: float
-    rate_change: float
+    rate_rounding: float
     simulated_error: float
     zero_margin: float
     least_gap: float
@@ -49,7 +50,7 @@ _FLOAT64 = Tolerances(
     negligible_error=1e-10,
     ritz_value=1e-7,
     ritz_vector=1e-6,
-    rate_change=1e-2,
+    rate_rounding=1e-3,
     simulated_error=1e-2,
     zero_margin=100,
     least_gap=1e3,
@@ -63,7 +64,7 @@ _FLOAT32 = Tolerances(
     negligible_error=0.0,
     ritz_value=1e-5,
     ritz_vector=1e-4,
-    rate_change=1e-3,
+    rate_rounding=5e-3,
     simulated_error=2e-3,
     zero_margin=10,
     least_gap=1e2,

@@ -14,6 +14,8 @@ from jaxdrop.problems.curvature.stationary import Stationary
 _RETURN_STEPS = 8
 # How many times its uncertainty a figure must be to count as not zero.
 _SIGNIFICANT = 100
+# The share of itself by which a rate may change in one more Newton step.
+_MOST_CHANGE = 1e-2
 
 
 def _has_kink(at: Stationary) -> Bool[Array, ""]:
@@ -107,10 +109,7 @@ def verdict(
     here, there = _curvatures(
         at, jnp.stack([at.point, at.point - step]), jnp.stack([found.direction] * 2)
     )
-    falling = (
-        jnp.abs(here - there)
-        > tolerances(level).rate_change * value + level * at.size(found.direction) ** 2
-    )
+    falling = jnp.abs(here - there) > _MOST_CHANGE * value + level * at.size(found.direction) ** 2
     lifted = jnp.array(False)
     if len(known):
         bends = jnp.sum(known * hessian_rows(at.gradient, at.point, known), axis=1)
@@ -127,7 +126,10 @@ def verdict(
         (~resolved, at_precision(dtype, Status.NO_GAP)),
         (lifted, Status.NOT_A_SYMMETRY),
         (found.status != 0, found.status),
-        (~(found.rounding[0] * at.least_gap <= value), at_precision(dtype, Status.NO_GAP)),
+        (
+            ~(found.rounding[0] <= tolerances(level).rate_rounding * value),
+            at_precision(dtype, Status.NO_GAP),
+        ),
         (falling, at_precision(dtype, Status.NOT_EXPONENTIAL)),
         (doubtful, Status.NEEDS_FLOAT64),
         (True, _judge_zeros(at, curvature, found.least, resolved & (found.zeros > 0))),

@@ -84,7 +84,7 @@ def _stacked(w: Any) -> baselines.Pair:
 def rate(dtype: str, large: bool) -> Job:
     outputs, inputs, width = (500, 16384, 1024) if large else (100, 1024, 400)
     problem = _shallow(_target(outputs, inputs, dtype), width)
-    w = jd.sample_minimizer(jax.random.key(0), problem, scale_std=0.5)
+    w = jd.sample_minimizer(jax.random.key(0), problem, scale_std=0.2)
     limits, penalties = _stacked(w), jnp.full(1, 1 / KEEP_PROB - 1, dtype)
     return _lanczos_job(
         lambda: jd.sharp_rate(problem, w).value,

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.cases import Case
 
 _ROUNDS = 5
-_ROUND_SECONDS = 0.3
+_ROUND_SECONDS, _MOST_CALLS = 0.3, 1000
 HEADER = (
     "| case | jaxdrop | baseline | ratio | goal | compile | peak memory | gap | verdict |\n"
     "|---|--:|--:|--:|--:|--:|--:|--:|---|"
@@ -40,7 +40,7 @@ def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
 
 def _round(function: Callable[[], Any]) -> float:
     times = [_timed(function)[1]]
-    while sum(times) < _ROUND_SECONDS:
+    while sum(times) < _ROUND_SECONDS and len(times) < _MOST_CALLS:
         times.append(_timed(function)[1])
     return statistics.median(times)
 

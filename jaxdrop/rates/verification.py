@@ -99,6 +99,10 @@ def compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: An
     )
 
 
+def _blamed_on_rounding(rate: Rate) -> Rate:
+    return dataclasses.replace(rate, status=at_a_limit(rate.status))
+
+
 def rates_from_start(
     key: Any,
     problem: AbstractProblem,
@@ -129,7 +133,7 @@ def rates_from_start(
         end = yield from unless_failed(run.status, run.weights)
         rate = yield from usual_case_first(sharp_rate_kernel, problem, end, None)
         if not tolerances(run.times).differences:
-            rate = dataclasses.replace(rate, status=(yield Request(at_a_limit, (rate.status,))))
+            rate = yield Request(_blamed_on_rounding, (rate,))
     if not simulated:
         return run, rate, None
     witness, its_run = problem.curvature(run.weights).resampled(key).problem, run

@@ -193,7 +193,7 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
         drift = jnp.abs(fine - windows.slopes[1, -2])
         error = jnp.abs(stepping) + drift + mode.residual / jnp.abs(mode.value) * fine
         if self.linearised:  # the limit itself is uncertain by the rounding over the rate
-            error += self.noise / self.length
+            error += (self.noise - optax.tree.norm(self.residual)) / self.length
         return Estimate(mode.vector, fine + stepping, error, estimate.linearised)
 
 

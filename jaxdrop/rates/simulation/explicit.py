@@ -192,8 +192,6 @@ class ExplicitNeighbourhood(AbstractNeighbourhood):
         stepping = (fine - coarse) / (_REFINEMENT**2 - 1)
         drift = jnp.abs(fine - windows.slopes[1, -2])
         error = jnp.abs(stepping) + drift + mode.residual / jnp.abs(mode.value) * fine
-        if self.linearised:  # the limit itself is uncertain by the rounding over the rate
-            error += (self.noise - optax.tree.norm(self.residual)) / self.length
         return Estimate(mode.vector, fine + stepping, error, estimate.linearised)
 
 

@@ -51,9 +51,9 @@ def window_fit_kernel(run: Trajectory, fraction: Any = DEFAULT_WINDOW) -> Window
     times, norms = run.times, run.gradient_norms
     fresh = jnp.diff(times, prepend=-jnp.inf) > 0
     # Past rounding the norm is noise, so the run counts as ending there.
-    audible = norms > 10 * run.gradient_noise
-    end = jnp.max(times, where=audible, initial=0)
-    used = fresh & audible & (times >= (1 - jnp.asarray(fraction, times.dtype)) * end)
+    above_noise = norms > 10 * run.gradient_noise
+    end = jnp.max(times, where=above_noise, initial=0)
+    used = fresh & above_noise & (times >= (1 - jnp.asarray(fraction, times.dtype)) * end)
     status = first_status(
         (failed(run.status), run.status), (jnp.sum(used) < 2, Status.TOO_FEW_RECORDS)
     )

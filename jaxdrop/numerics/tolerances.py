@@ -19,7 +19,7 @@ class Tolerances(NamedTuple):
         ritz_value: the residual at which Lanczos has a rate, well under the error that is allowed.
         ritz_vector: the same where it only isolates a mode, whose rate is then timed.
         rate_rounding: the most that the bound on a rate's rounding may be. The bound has the
-            `zero_margin` in it, and real errors are under a third of it.
+            `zero_margin` in it, so real errors are smaller.
         simulated_error: a simulated rate with a larger estimated error is withheld.
         zero_margin: how many times its expected blur a zero eigenvalue may be.
         least_gap: how many times that an eigenvalue must be, to count as no zero.

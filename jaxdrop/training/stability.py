@@ -23,7 +23,7 @@ from jaxdrop.training.second_moments import (
 
 # The draws' own error is a few percent.
 _TOLERANCE = 1e-2
-# The most draws. Their Hessians are kept: 0.4 GB in float64.
+# The most draws. Their Hessians are kept: 1.1 GB in float64.
 _MOST_DRAWS = 2**15
 
 

@@ -11,7 +11,7 @@ from jaxdrop.dynamics.convergence import to_limit
 from jaxdrop.dynamics.settings import Settings
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.calls import call, raise_on_failure
+from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.stages import complete
 from jaxdrop.numerics.status import (
@@ -135,6 +135,4 @@ def time_to(
     if key is not None:
         floor = floor_at_minimizer(key, problem, whole, step_size, batch_size)
     run = flow(call(_goal, whole, excess, floor))
-    return raise_on_failure(
-        call(_time_to, whole, run, excess, step_size, floor, throw=False), throw
-    )
+    return call(_time_to, whole, run, excess, step_size, floor, throw=throw)

@@ -1,5 +1,6 @@
 """Sweeps: their rows, their folder, and the same table however the work is spread."""
 
+import errno
 import json
 import os
 import shutil
@@ -176,6 +177,32 @@ def test_files_that_are_not_the_sweeps_are_left_alone(tmp_path, name, edit, mess
 def test_bad_grids(changes, message):
     with pytest.raises(ValueError, match=message):
         jd.sweep(TARGET, **GRID | changes)
+
+
+def test_a_second_sweep_is_refused_while_the_first_runs(tmp_path):
+    refusals = []
+
+    def second(_):
+        with pytest.raises(ValueError, match="another sweep is running") as refusal:
+            jd.sweep(TARGET, out=tmp_path, **GRID)
+        refusals.append(refusal)
+
+    assert len(jd.sweep(TARGET, out=tmp_path, progress=second, **GRID)) == 4 < len(refusals)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["results.csv", "sweep.json"]
+
+
+def test_a_full_disk_leaves_no_file_and_many_seeds_are_not_listed(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill(_):
+        monkeypatch.setattr(os, "fsync", full)
+
+    with pytest.raises(OSError, match=r"No space left.*results\.csv"):
+        jd.sweep(TARGET, out=tmp_path, progress=fill, **GRID | {"seeds": 400})
+    assert [path.name for path in tmp_path.iterdir()] == ["sweep.json"]
+    with pytest.raises(ValueError, match=r"its seeds: 400 values from 0 to 399\)"):
+        jd.sweep(TARGET, out=tmp_path, **GRID)
 
 
 def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):

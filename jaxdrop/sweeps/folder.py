@@ -1,13 +1,16 @@
 """A sweep on disk: `results.csv`, and `sweep.json` with what produced it."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import diffrax
+import filelock
 import jax
 import numpy as np
 import pandas as pd
@@ -18,9 +21,11 @@ from jaxdrop.sweeps.grid import Grid
 
 FORMAT_VERSION = 1
 RESULTS, RECORD = "results.csv", "sweep.json"
+_LOCK = ".sweep.lock"
 FIGURES = {
     along: f"rate_against_{along}.png" for along in ("width", "keep_prob", "depth", "weight_decay")
 }
+_SHOWN_VALUES = 6
 Row = dict[str, Any]
 _PARSERS: dict[str, Any] = (
     dict.fromkeys(("width", "seed", "depth", "descent_steps"), int)
@@ -123,18 +128,46 @@ def load_sweep(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return table
 
 
-def _replace(path: Path, text: str) -> None:
-    """A kill leaves the old file or the new one, never a part."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
-    with temporary.open("w", encoding="utf-8", newline="") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
-    temporary.replace(path)
+def replace_file(path: Path, content: bytes) -> None:
+    """A kill or a full disk leaves the old file or the new one, never a part."""
+    # One name, so that the next write replaces what a kill left.
+    temporary = path.with_name(f".{path.name}.partial")
+    try:
+        with temporary.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    except OSError as fault:
+        raise OSError(fault.errno, fault.strerror, str(path)) from fault
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system holds the lock for this process, so a kill releases it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # a finished sweep can still be read from here
+        yield
+        return
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise ValueError(
+            f"another sweep is running in {folder}; wait for it, or choose another folder"
+        ) from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Windows cannot delete an open file
+            (folder / _LOCK).unlink()
+        lock.release()
 
 
 def save(folder: Path, table: pd.DataFrame) -> None:
-    _replace(folder / RESULTS, table.to_csv(index=False))
+    replace_file(folder / RESULTS, table.to_csv(index=False).encode())
 
 
 def _finished_rows(folder: Path, grid: Grid) -> list[Row]:
@@ -150,18 +183,25 @@ def _finished_rows(folder: Path, grid: Grid) -> list[Row]:
     return rows
 
 
+def _brief(setting: Any) -> str:
+    if isinstance(setting, list) and len(setting) > _SHOWN_VALUES:
+        return f"{len(setting):,} values from {setting[0]} to {setting[-1]}"
+    return str(setting)
+
+
 def open_folder(folder: Path, grid: Grid, record: dict[str, Any]) -> tuple[list[Row], Any]:
-    """Claim the folder, or check that it holds this sweep. Returns its rows and its record."""
+    """Claim a locked folder, or check that it holds this sweep. Returns its rows and its record."""
     if not (folder / RECORD).exists():
         if taken := [name for name in (RESULTS, *FIGURES.values()) if (folder / name).exists()]:
             raise ValueError(f"{folder} has a {taken[0]} that is no sweep's; choose another folder")
-        folder.mkdir(parents=True, exist_ok=True)
-        _replace(folder / RECORD, json.dumps(record, indent=2))
+        replace_file(folder / RECORD, json.dumps(record, indent=2).encode())
         return [], record
     stored, settings = _read_record(folder), record["settings"]
     theirs = _SHALLOW | stored["settings"]
     differences = [
-        f"its {name}: {theirs.get(name)}" for name in settings if theirs.get(name) != settings[name]
+        f"its {name}: {_brief(theirs.get(name))}"
+        for name in settings
+        if theirs.get(name) != settings[name]
     ]
     differences += [] if _same_target(stored["target"], record["target"]) else ["other data"]
     if differences:
@@ -171,5 +211,5 @@ def open_folder(folder: Path, grid: Grid, record: dict[str, Any]) -> tuple[list[
     rows, (environment,) = _finished_rows(folder, grid), record["environments"]
     if len(rows) < len(grid.runs()) and environment not in stored["environments"]:
         stored["environments"].append(environment)
-        _replace(folder / RECORD, json.dumps(stored, indent=2))
+        replace_file(folder / RECORD, json.dumps(stored, indent=2).encode())
     return rows, stored

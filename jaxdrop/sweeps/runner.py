@@ -1,5 +1,6 @@
 """The sweep itself."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -49,10 +50,11 @@ def run_grid(
     scheduler = Scheduler(as_count("lanes", lanes))
     rows: list[folder.Row] = []
     record = folder.describe(grid, identity, data)
-    if out is not None:
-        rows, record = from_first_process(lambda: folder.open_folder(out, grid, record))
-    done = set(map(run_of, rows))
-    saved, due, report = len(rows), 0.0, progress or (lambda text: None)
+    saved, due, report = 0, 0.0, progress or (lambda text: None)
+
+    def claim(out: Path) -> tuple[list[folder.Row], Any]:
+        held.enter_context(folder.locked(out))
+        return folder.open_folder(out, grid, record)
 
     def save() -> None:
         nonlocal saved, due
@@ -61,7 +63,11 @@ def run_grid(
             folder.save(out, folder.as_table(rows, grid.columns(), record))
             saved, due = len(rows), start + (time.monotonic() - start) / _SAVING_SHARE
 
-    try:
+    with contextlib.ExitStack() as held:
+        if out is not None:
+            rows, record = from_first_process(lambda: claim(out))
+        done, saved = set(map(run_of, rows)), len(rows)
+        held.callback(save)
         left = (run for run in runs if run not in done)
         for (width, _), same_shape in itertools.groupby(
             left, lambda run: (run[0].width, run[1].depth)
@@ -75,8 +81,6 @@ def run_grid(
                     save()
                 report(f"{len(rows):,} of {len(runs):,} runs")
             save()
-    finally:
-        save()
     return folder.as_table(rows, grid.columns(), record)
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,6 +40,14 @@ def test_with_no_arguments_the_rates_agree_on_digits():
     assert rows["agree"].startswith("yes")
     assert "risk I" in rows["filter"]
     assert {"set by", "best step size"} <= set(rows)
+
+
+def test_the_report_says_how_a_table_was_read():
+    path = Path(__file__).parent / "files" / "gaps-and-text.csv"
+    assert "--drop-incomplete" in verify(path).stderr
+    report = json.loads(verify(path, "--drop-incomplete", "--width", 4, "--json").stdout)
+    assert (report["samples"], report["dropped"], report["one_hot"]) == (4, 3, ["soil"])
+    assert report["data"].endswith("one-hot: 'soil'; 3 incomplete rows dropped")
 
 
 def test_options_reach_the_problem(table, tmp_path):

@@ -91,7 +91,7 @@ def test_gml_with_repeats_loops_and_an_isolated_node(write):
         ("Source,Target,Type\na,b,Directed\n", "directed"),
         (GML.replace("graph [ node", "graph [ directed 1 node"), "--undirected"),
         (GML[:-20], "not valid GML"),
-        ("%%MatrixMarket matrix coordinate\n3 3 1\n1 2\n", "no edge list"),
+        ("%%MatrixMarket matrix coordinate\n3 3 1\n1 2\n", "not a Matrix Market graph"),
         (LINKS.encode("utf-16"), "not UTF-8"),
     ],
 )

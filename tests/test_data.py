@@ -69,7 +69,6 @@ def test_targets_are_chosen_by_name_and_judged_by_their_values(tmp_path):
         (CLEAN.replace("dog", "", 1), {}, "line 3, column 'label': a value is missing"),
         (CLEAN.replace("dog", "NA", 1), {}, "line 3, column 'label'"),
         ("a,y\n1,0.5\n2,oops\n3,0.7\n4,0.1\n", {}, "line 3, column 'y': 'oops'"),
-        (CLEAN, {"target": "a"}, "column 'label'.*make the column the target"),
         (CLEAN, {"target": "z"}, "no columns are named 'z'"),
         (CLEAN, {"classes": False}, "real numbers"),
         (CLEAN.replace("a,b", "y,b"), {}, "choose the target"),
@@ -81,6 +80,7 @@ def test_targets_are_chosen_by_name_and_judged_by_their_values(tmp_path):
         ('a,y\n900,0\n"1,250",1\n', {}, "thousands"),
         ("a;y\n900;0\n1.250;1\n", {}, "thousands"),
         ("a,b,y\n1,2,\n3,4,\n", {}, "line 2, column 'y': a value is missing"),
+        (CLEAN.replace("1.5", "#DIV/0!"), {}, "line 2, column 'a': '#DIV/0!'"),
         ("", {}, "no table"),
         ("a,b\n", {}, "no table"),
     ],
@@ -171,7 +171,6 @@ def test_a_faulty_npz_names_the_cause(tmp_path, arrays, cause):
         load(tmp_path / "data.npz")
 
 
-def test_all_text_columns_are_named_at_once(tmp_path):
-    (tmp_path / "t.csv").write_text("patient,sex,a,b,c,y\n" + "p1,f,1,2,5,3\np2,m,2,3,7,5\n" * 3)
-    with pytest.raises(ValueError, match=r"column 'patient'.*ignore it.*'sex'"):
-        load(tmp_path / "t.csv")
+def test_all_identifiers_are_named_at_once(tmp_path):
+    with pytest.raises(ValueError, match=r"'patient'.*'bed'.*--ignore"):
+        read(tmp_path, "patient,bed,a,y\n" + "".join(f"p{i},b{i},{i},0.5\n" for i in range(6)))

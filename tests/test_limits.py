@@ -10,7 +10,7 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.approximation import BlowUp, DropoutModel, audit
-from jaxdrop.data import dataset, load, tables
+from jaxdrop.data import dataset, load
 
 KEY = jax.random.key(0)
 MODEL = DropoutModel(jnp.dot, np.ones(2), jd.DropConnect(keep_prob=0.5))
@@ -30,7 +30,6 @@ def test_a_packed_array_is_refused_by_its_header(tmp_path):
 
 def test_a_long_table_is_refused_by_its_first_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(dataset, "MAX_ENTRIES", 1000)
-    monkeypatch.setattr(tables, "_HEAD", 100)
     # Read whole, it would be refused for its last byte.
     (tmp_path / "a.csv").write_bytes(b"1.5,2\n" * 10_000 + b"\xff")
     with pytest.raises(ValueError, match="past the limits"):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import jax
@@ -32,6 +33,8 @@ def main() -> None:
     # Imports and traces make many objects that live to the end. Scanning them costs a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be outside the locale's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as fault:

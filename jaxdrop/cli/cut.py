@@ -14,6 +14,7 @@ from jaxdrop.cli import options
 from jaxdrop.cli.terminal import one_line_errors, printable, progress_line, two_columns
 from jaxdrop.clustering.cut import Model, modularity, partition
 from jaxdrop.data import load_graph
+from jaxdrop.data.edges import GraphLayout
 from jaxdrop.numerics.checks import as_count, as_scalar
 
 
@@ -35,7 +36,10 @@ def _table(report: dict[str, Any]) -> str:
 
 
 def cut(
-    file: Annotated[Path, typer.Argument(help="An edge list, or GML.", readable=False)],
+    file: Annotated[
+        Path,
+        typer.Argument(help="An edge list, a matrix, GML, Pajek or Matrix Market.", readable=False),
+    ],
     groups: Annotated[int, typer.Option(metavar="C", help="The number of groups.")] = 2,
     undirected: Annotated[
         bool, typer.Option("--undirected", help="Drop the directions of a directed graph.")
@@ -44,8 +48,13 @@ def cut(
         bool, typer.Option("--weighted/--unweighted", help="Unweighted, a pair counts once.")
     ] = True,
     exact_names: Annotated[
-        bool, typer.Option("--exact-names", help="Names that differ only in case are two nodes.")
+        bool, typer.Option("--exact-names", help="Names that look alike are two nodes.")
     ] = False,
+    header: options.Header = None,
+    layout: Annotated[
+        GraphLayout | None,
+        typer.Option(help="What a table's rows are, if that is unclear.", case_sensitive=False),
+    ] = None,
     constrained: Annotated[
         bool, typer.Option("--constrained/--unconstrained", help="Keep groups denser inside.")
     ] = True,
@@ -72,7 +81,14 @@ def cut(
             concentration=concentration, density_ratio=density_ratio, constrained=constrained
         )
         progress("reading the graph")
-        graph = load_graph(file, undirected=undirected, weighted=weighted, exact_names=exact_names)
+        graph = load_graph(
+            file,
+            undirected=undirected,
+            weighted=weighted,
+            exact_names=exact_names,
+            header=header,
+            layout=layout,
+        )
         progress(f"sampling: {graph.size:,} nodes, {graph.links:,} links")
         key = jax.random.key(seed)
         found = partition(key, graph, groups, model=model, chains=chains, sweeps=sweeps)

@@ -14,6 +14,19 @@ from jaxdrop.clustering.markov import cluster, select_order
 from jaxdrop.data import load_symbols
 from jaxdrop.numerics.checks import as_count, as_scalar
 
+_SHOWN_MEMBERS, _SHOWN_CHARACTERS = 20, 40
+
+
+def _members(symbols: list[str]) -> str:
+    """The commonest, quoted where a space would hide their ends."""
+    cut = (
+        x[:_SHOWN_CHARACTERS] + "..." * (len(x) > _SHOWN_CHARACTERS)
+        for x in symbols[:_SHOWN_MEMBERS]
+    )
+    shown = printable(" ".join(repr(x) if x.split() != [x] else x for x in cut))
+    rest = len(symbols) - _SHOWN_MEMBERS
+    return shown + f" and {rest:,} more (see --json)" * (rest > 0)
+
 
 def _table(report: dict[str, Any]) -> str:
     criteria = ", ".join(f"{value:,.0f} at {r}" for r, value in enumerate(report["caic"]))
@@ -24,7 +37,7 @@ def _table(report: dict[str, Any]) -> str:
     for i, (members, row) in enumerate(zip(report["members"], report["transitions"], strict=True)):
         rows += [
             ("", ""),
-            (f"cluster {i}", printable(" ".join(members))),
+            (f"cluster {i}", _members(members)),
             ("  next cluster", " ".join(f"{chance:.3f}" for chance in row)),
         ]
     if report["seen_once"]:
@@ -35,12 +48,16 @@ def _table(report: dict[str, Any]) -> str:
 
 
 def markov(
-    file: Annotated[Path, typer.Argument(help="Symbols between white space.", readable=False)],
+    file: Annotated[Path, typer.Argument(help="A text of symbols, or FASTA.", readable=False)],
     clusters: Annotated[int, typer.Option(metavar="K", help="The number of clusters.")],
     lines: Annotated[bool, typer.Option("--lines", help="Each line is a sequence.")] = False,
     separator: Annotated[
-        str | None, typer.Option(help="A mark that also separates symbols, such as a comma.")
+        str | None, typer.Option(help="What separates symbols in a line. Default: white space.")
     ] = None,
+    characters: Annotated[
+        bool, typer.Option("--characters", help="Each character is a symbol.")
+    ] = False,
+    header: options.Header = None,
     robust: Annotated[
         bool, typer.Option(help="Allow for frequent symbols, or use the published method.")
     ] = True,
@@ -59,7 +76,9 @@ def markov(
         as_count("--clusters", clusters)
         as_scalar("--seed", seed, 0, 2**32, "[)")
         progress("reading and clustering")
-        sequences = load_symbols(file, separator=separator, lines=lines)
+        sequences = load_symbols(
+            file, separator=separator, characters=characters, lines=lines, header=header
+        )
         found = cluster(sequences, clusters, robust=robust, seed=seed)
         selection = select_order(found.paths, max_order=max_order)
     report = {

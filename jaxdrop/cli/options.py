@@ -14,7 +14,8 @@ STDS = "Default: 0.1, or 0.001 if near. If uniform, a factor on the range: 1."
 Data = Annotated[
     Path | None,
     typer.Argument(
-        help="A CSV, TSV, .npy, .npz, IDX or CIFAR file, or a folder. Default: the digits data.",
+        help="A table (CSV, LIBSVM, ARFF, .xlsx, Parquet), a .npy, .npz, IDX or CIFAR file, or a "
+        "folder. Default: the digits data.",
         readable=False,
     ),
 ]
@@ -36,6 +37,15 @@ Classes = Annotated[
         "--classes/--numeric", help="How to read the target. Default: judged by its values."
     ),
 ]
+DropIncomplete = Annotated[
+    bool, typer.Option("--drop-incomplete", help="Leave out the rows that have a gap.")
+]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        "--header/--no-header", help="Whether the first row is a header. Default: judged by it."
+    ),
+]
 Grey = Annotated[bool, typer.Option("--grey", help="Read CIFAR's images in grey.")]
 Center = Annotated[bool, typer.Option(help="Subtract the means of inputs and outputs first.")]
 Scaling = Annotated[
@@ -51,14 +61,31 @@ Tolerance = Annotated[
 
 
 def read_data(
-    data: Data, target: Target, ignore: Ignore, classes: Classes, grey: bool, inputs: Inputs
+    data: Data,
+    target: Target,
+    ignore: Ignore,
+    classes: Classes,
+    drop_incomplete: bool,
+    header: Header,
+    grey: bool,
+    inputs: Inputs,
 ) -> Dataset:
     """Raw images are intensities from 0 to 1, as networks are trained on them."""
     if data is None:
-        if target or ignore or grey or classes is not None:
-            raise ValueError("--target, --ignore, --grey, --classes and --numeric need a data file")
+        if target or ignore or grey or (classes, header) != (None, None):
+            raise ValueError(
+                "--target, --ignore, --header, --grey, --classes and --numeric need a data file"
+            )
         return load_digits()
-    given = load(data, target=target or (), ignore=ignore or (), classes=classes, grey=grey)
+    given = load(
+        data,
+        target=target or (),
+        ignore=ignore or (),
+        classes=classes,
+        drop_incomplete=drop_incomplete,
+        header=header,
+        grey=grey,
+    )
     if inputs != Inputs.RAW or given.full_scale == 1:
         return given
     source = f"{given.source}, pixels divided by {given.full_scale}"

@@ -9,6 +9,7 @@ __lazy_modules__ = [
 ]
 
 import contextlib
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +25,7 @@ from jaxdrop.cli import options
 from jaxdrop.cli.terminal import DISAGREE, one_line_errors, printable, progress_line
 from jaxdrop.rates.runs import Inputs, Task
 from jaxdrop.rates.verification import DEFAULT_TOLERANCE
-from jaxdrop.sweeps.folder import FIGURES
+from jaxdrop.sweeps.folder import FIGURES, replace_file
 from jaxdrop.sweeps.grid import Grid
 from jaxdrop.sweeps.runner import run_grid
 
@@ -77,7 +78,8 @@ def _save_figures(table: Any, out: Path) -> None:
             figure.subplots(len(panels), squeeze=False).flat, panels, strict=True
         ):
             draw(rows, ax).set_title(f"{filter}, {start} start, spread {std:g}")
-        figure.savefig(out / FIGURES[along], dpi=150 if len(panels) < 20 else 50)
+        figure.savefig(image := io.BytesIO(), format="png", dpi=150 if len(panels) < 20 else 50)
+        replace_file(out / FIGURES[along], image.getvalue())
 
 
 def _summary(table: Any, out: Path) -> str:
@@ -117,6 +119,8 @@ def sweep(
     target: options.Target = None,
     ignore: options.Ignore = None,
     classes: options.Classes = None,
+    drop_incomplete: options.DropIncomplete = False,
+    header: options.Header = None,
     grey: options.Grey = False,
     center: options.Center = False,
     tolerance: options.Tolerance = DEFAULT_TOLERANCE,
@@ -155,13 +159,15 @@ def sweep(
         _start_devices(coordinator, processes, process_id)
         with progress_line() as progress:
             progress("reading the data")
-            given = options.read_data(data, target, ignore, classes, grey, inputs)
+            given = options.read_data(
+                data, target, ignore, classes, drop_incomplete, header, grey, inputs
+            )
             task, source = Task.of(given.x, given.y, grid.models(), center), given.source
             del given
             source += ", centred" * center
             table = run_grid(task, grid, out=out, lanes=lanes, progress=progress, data=source)
         if jax.process_index() == 0:
             _save_figures(table, out)
-            print(_summary(table, out))
+            print(f"{_summary(table, out)}\ndata: {printable(source)}")
     if "agrees" in table and (table["difference"].notna() & ~table["agrees"]).any():
         raise typer.Exit(DISAGREE)

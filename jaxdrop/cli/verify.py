@@ -61,6 +61,8 @@ def _describe_data(data: Dataset, whitening: jd.Whitening | None) -> dict[str, A
     return {
         "data": data.source,
         "samples": len(data.x),
+        "dropped": data.dropped,
+        "one_hot": data.one_hot,
         "inputs": data.x.shape[1],
         "input_rank": whitening and int(whitening.rank),
         "outputs": data.y.shape[1],
@@ -185,6 +187,8 @@ def verify(
     target: options.Target = None,
     ignore: options.Ignore = None,
     classes: options.Classes = None,
+    drop_incomplete: options.DropIncomplete = False,
+    header: options.Header = None,
     grey: options.Grey = False,
     center: options.Center = False,
     tolerance: options.Tolerance = DEFAULT_TOLERANCE,
@@ -221,7 +225,9 @@ def verify(
 
         with progress_line() as progress:
             progress("reading the data")
-            given = options.read_data(data, target, ignore, classes, grey, inputs)
+            given = options.read_data(
+                data, target, ignore, classes, drop_incomplete, header, grey, inputs
+            )
             if batch and batch > len(given.x):
                 raise ValueError(
                     f"--batch-size is {batch:,}, but there are only {len(given.x):,} samples"

@@ -1,14 +1,18 @@
 """NumPy's `.npy` and `.npz` files. Nothing is unpickled."""
 
+__lazy_modules__ = ["jaxdrop.data.frames", "pandas"]
+
 import math
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import numpy.lib.format as npy
+import pandas as pd
 
-from jaxdrop.data.columns import choose_columns
+from jaxdrop.data.columns import Request
 from jaxdrop.data.dataset import MAX_ENTRIES, Dataset, check_size, make_dataset
+from jaxdrop.data.frames import as_dataset, from_frame
 
 _INPUT_NAMES = "x", "x_train", "train_x", "data", "inputs", "features", "images", "arr_0"
 _OUTPUT_NAMES = "y", "y_train", "train_y", "target", "targets", "outputs", "labels", "arr_1"
@@ -46,17 +50,27 @@ def _check_packed(archive: zipfile.ZipFile, name: str) -> None:
         _check_shape(shape, dtype)
 
 
-def read_npz(path: Path, targets: list[str], classes: bool | None) -> Dataset:
+def _as_dataset(x: np.ndarray, y: np.ndarray, source: str, request: Request) -> Dataset:
+    if not (request.drop_incomplete and x.ndim and y.ndim and len(x) == len(y) > 0):
+        return make_dataset(x, y, source, request.classes)
+    gaps = np.zeros(len(x), bool)
+    for array in x, y:
+        if array.dtype.kind == "f":
+            gaps |= np.isnan(array).any(axis=tuple(range(1, array.ndim)))
+    return make_dataset(x[~gaps], y[~gaps], source, request.classes, int(gaps.sum()))
+
+
+def read_npz(path: Path, request: Request) -> Dataset:
     """The arrays `x` and `y`, or their usual synonyms."""
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > 8 * MAX_ENTRIES:
             raise ValueError(f"it unpacks to over {8 * MAX_ENTRIES:,} bytes; use a subset")
         with np.load(path, allow_pickle=False) as arrays:
-            given, output = _choose_arrays(arrays.files, targets)
+            given, output = _choose_arrays(arrays.files, request.targets)
             for name in given, output:
                 _check_packed(archive, name)
             x, y = np.asarray(arrays[given]), np.asarray(arrays[output])
-    return make_dataset(x, y, f"{path}, target {output!r}", classes)
+    return _as_dataset(x, y, f"{path}, target {output!r}", request)
 
 
 def _read_array(path: Path) -> np.ndarray:
@@ -76,30 +90,32 @@ def array_files(folder: Path) -> dict[str, Path]:
     return {p.stem: p for p in files if p.suffix.lower() == ".npy" and not p.name.startswith(".")}
 
 
-def _read_pair(inputs: Path, outputs: Path, classes: bool | None) -> Dataset:
+def _read_pair(inputs: Path, outputs: Path, request: Request) -> Dataset:
     source = f"{inputs}, target {outputs.name!r}"
-    return make_dataset(_read_array(inputs), _read_array(outputs), source, classes)
+    return _as_dataset(_read_array(inputs), _read_array(outputs), source, request)
 
 
-def read_npy_folder(folder: Path, targets: list[str], classes: bool | None) -> Dataset:
+def read_npy_folder(folder: Path, request: Request) -> Dataset:
     files = array_files(folder)
-    names = _choose_arrays(list(files), [name.removesuffix(".npy") for name in targets])
-    return _read_pair(files[names[0]], files[names[1]], classes)
+    names = _choose_arrays(list(files), [name.removesuffix(".npy") for name in request.targets])
+    return _read_pair(files[names[0]], files[names[1]], request)
 
 
-def _columns(array: np.ndarray) -> dict[str, np.ndarray]:
+def _as_frame(array: np.ndarray) -> "pd.DataFrame":
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.names and array.ndim == 1:
-        return {name: array[name] for name in array.dtype.names}
+        return pd.DataFrame(array)
     if array.ndim != 2:
         raise ValueError(
             f"an array of shape {array.shape} is no table; name the .npy file of its outputs as "
             "the target"
         )
-    return {str(number): column for number, column in enumerate(array.T, start=1)}
+    return pd.DataFrame(array, columns=range(1, array.shape[1] + 1), copy=False)
 
 
-def read_npy(path: Path, targets: list[str], ignore: list[str], classes: bool | None) -> Dataset:
+def read_npy(path: Path, request: Request) -> Dataset:
     """Inputs whose outputs are in another file, or else a table."""
+    targets = request.targets
     if len(targets) == 1 and targets[0].lower().endswith(".npy"):
         beside = path.parent / targets[0]
         outputs = beside if beside.exists() else Path(targets[0])
@@ -111,22 +127,10 @@ def read_npy(path: Path, targets: list[str], ignore: list[str], classes: bool | 
     else:
         outputs = path
     if outputs != path:
-        if ignore:
+        if request.ignore:
             raise ValueError("only a table has columns to ignore")
-        return _read_pair(path, outputs, classes)
-    columns = _columns(_read_array(path))
-    names = list(columns)
+        return _read_pair(path, outputs, request)
+    table = _as_frame(_read_array(path))
     if not targets and path.stem.lower().partition("_")[0] == "x":
         raise ValueError("its name says that it holds inputs; give the target, a column or a file")
-    inputs, chosen = choose_columns(names, targets, ignore)
-    for name in (names[i] for i in inputs + chosen):
-        if columns[name].dtype.kind not in "biuf" and name != names[chosen[0]]:
-            raise ValueError(f"column {name!r} is not numeric; make it the target, or ignore it")
-        if columns[name].dtype.kind == "f" and not (good := np.isfinite(columns[name])).all():
-            raise ValueError(
-                f"row {good.argmin() + 1}, column {name!r}: a value is missing or infinite"
-            )
-    x, y = (np.column_stack([columns[names[i]] for i in part]) for part in (inputs, chosen))
-    return make_dataset(
-        x, y, f"{path}, target {', '.join(repr(names[i]) for i in chosen)}", classes
-    )
+    return as_dataset(from_frame(table), str(path), request)

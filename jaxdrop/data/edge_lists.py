@@ -1,148 +1,212 @@
-"""Edge lists: two names and perhaps a weight on each line."""
+"""Edge lists in text: two names and perhaps a weight on each line, parsed by pandas."""
 
 import ast
-import csv
+import functools
+import io
 import itertools
 import re
-from collections import Counter
-from typing import NamedTuple
 
-_SEPARATORS = "\t", ",", ";", "|", " "
-_SAMPLE_LINES = 200
-_FIRST_NAMES = "source", "src", "from", "head", "u", "node1", "vertex1", "id1", "fromnodeid"
-_SECOND_NAMES = "target", "dst", "to", "tail", "v", "node2", "vertex2", "id2", "tonodeid"
-_WEIGHT_NAMES = "weight", "weights", "value", "count", "links"
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+import numpy as np
+import pandas as pd
 
+from jaxdrop.data.cells import HEADER_OPTIONS, NUMPY_SCALAR, Row, split_rows
+from jaxdrop.data.dataset import check_size
+from jaxdrop.data.edge_headers import (
+    SAMPLE_LINES,
+    Heading,
+    Roles,
+    find_heading,
+    find_separator,
+    occurs_once,
+    trimmed,
+    without_comments,
+)
+from jaxdrop.data.edge_tables import as_matrix, links_of, two_sided
+from jaxdrop.data.edges import Edges, GraphLayout, layout_option
+from jaxdrop.data.tables import read_csv
 
-class Edges(NamedTuple):
-    nodes: list[str]
-    ends: list[tuple[str, str]]
-    weights: list[float]
-    directed: bool
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def _split(lines: list[tuple[int, str]], separator: str) -> list[_Row]:
-    texts = (text.replace("\t", " ") if separator == " " else text for _, text in lines)
-    reader, rows = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True), []
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append(_Row(lines[reader.line_num - 1][0], cells))
-    except csv.Error as fault:
-        raise ValueError(f"line {lines[reader.line_num - 1][0]}: {fault}") from None
-    return rows
+# SNAP's and KONECT's ways to say so.
+_DIRECTED = re.compile(
+    r"^[#%\s]*asym\b|(?<![\w-])(?<!not )(?<!not a )directed\b(?!\W+(false|no|0)\b)", re.IGNORECASE
+)
+_BIPARTITE = re.compile(r"^[#%\s]*bip\b|(?<![\w-])(?<!not )bipartite\b", re.IGNORECASE)
+_KONECT = re.compile(r"\s*%\s*(sym|asym|bip)\b")
+_WIDE = (
+    "but a link is two names and perhaps a weight; to have more, add a header that names "
+    f"'source', 'target' and 'weight', or use {layout_option(GraphLayout.MATRIX)}"
+)
 
 
-def _plain_weight(attributes: re.Match[str]) -> str:
+@functools.lru_cache(maxsize=2**10)
+def _weight_in(attributes: str) -> str:
     """NetworkX ends a line with a dictionary."""
     try:
-        return f"{attributes[1]}{ast.literal_eval(attributes[2]).get('weight', 1)}"
-    except (ValueError, SyntaxError, AttributeError):
-        return attributes[0]
+        return str(ast.literal_eval(NUMPY_SCALAR.sub(r"\1", attributes)).get("weight", 1))
+    except (ValueError, SyntaxError, AttributeError, TypeError):
+        return attributes
 
 
-def _rows(text: str) -> list[_Row]:
-    if text.lstrip().lower().startswith(("%%matrixmarket", "*vertices", "<")):
-        raise ValueError("this is no edge list or GML; read it with SciPy or NetworkX, in Python")
-    text = re.sub(r"([ \t,;|])(\{.*\})[ \t]*$", _plain_weight, text, flags=re.MULTILINE)
-    numbered = enumerate(map(str.strip, text.split("\n")), 1)
-    # A comment's mark stands alone, or opens the file: `#tag` may be a node's name.
-    lines = [(i, line) for i, line in numbered if line and not re.match(r"[#%]+(\s|$)|```", line)]
-    marked = len(list(itertools.takewhile(lambda pair: pair[1][0] in "#%", lines)))
-    if marked and not any("#" in line or "%" in line for _, line in lines[marked:]):
-        lines = lines[marked:] or lines
-    sample = [re.sub(r'"[^"]*"', "x", line) for _, line in lines[:_SAMPLE_LINES]]
-    shares = {mark: sum(mark in line for line in sample) for mark in _SEPARATORS}
-    most = max(shares.values())
-    separator = next((m for m in ("\t", ";", "|", ",") if 2 * shares[m] > most), " ")
-    return _split(lines, separator)
+def _has_plain_integers(content: bytes) -> bool:
+    """Whether no two spellings, such as `7` and `007`, could be read as one number."""
+    codes = np.frombuffer(b" " + content + b" ", np.uint8)
+    digits = (codes - ord("0")) < 10
+    padded = (codes[1:-1] == ord("0")) & digits[2:] & ~digits[:-2] & (codes[:-2] != ord("."))
+    return b"+" not in content and b"-0" not in content and not padded.any()
 
 
-def _key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).casefold()
+def _read_rows(body: str, separator: str, heading: Heading) -> pd.DataFrame:
+    """Whole numbers are parsed as such, which is several times faster. All else stays text."""
+    rows, content = heading.rows, body.encode()
+    lines = body.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    named = len(heading.header.cells) if heading.header and heading.roles else 0
+    width = max(3, named, *(len(row.cells) for row in split_rows(lines, separator)))
+    check_size(content.count(b"\n"), width)
+
+    def read(numeric: list[int]) -> pd.DataFrame:
+        text = {i: object for i in range(width) if i not in numeric}
+        stream = io.BytesIO(content)
+        return read_csv(stream, separator, rows[0].start, width, dtype=text, na_values=[""])
+
+    def holds(pattern: str, i: int) -> bool:
+        return all(i < len(r.cells) and re.fullmatch(pattern, r.cells[i]) for r in rows)
+
+    used = max(len(row.cells) for row in rows)
+    whole = [i for i in range(used) if holds(r"\d+", i)] if _has_plain_integers(content) else []
+    frame = read([*whole, *range(used, width)])
+    if any(frame[i].dtype.kind != "i" for i in whole) or frame.iloc[:, used:].notna().any(
+        axis=None
+    ):
+        frame = read([])
+    while frame.shape[1] > max(2, named) and frame.iloc[:, -1].isna().all():
+        frame = frame.iloc[:, :-1]
+    return frame
 
 
-def _named_columns(header: _Row) -> list[int | None] | None:
-    names = [_key(cell) for cell in header.cells]
-    columns = [
-        next((names.index(name) for name in known if name in names), None)
-        for known in (_FIRST_NAMES, _SECOND_NAMES, _WEIGHT_NAMES, ("type",))
-    ]
-    return None if None in columns[:2] else columns
-
-
-def _is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def _find_links(rows: list[_Row]) -> tuple[list[_Row], list[int | None]]:
-    """The rows under the title and the header, and the columns of ends, weight and type."""
-    uses = Counter(cell for row in rows for cell in row.cells)
-    for i, row in enumerate(rows[:_SAMPLE_LINES]):
-        columns = _named_columns(row)
-        if columns and all(uses[row.cells[c]] == 1 for c in columns[:2] if c is not None):
-            return rows[i + 1 :], columns
-    plain: list[int | None] = [0, 1, 2, None]
-    numeric = [all(map(_is_number, row.cells)) for row in rows]
-    if True in numeric and all(numeric[(first := numeric.index(True)) :]):
-        if not any(_is_number(cell) for row in rows[:first] for cell in row.cells[:2]):
-            rows = rows[first:]
-    elif len(rows) > 1 and len(rows[0].cells) == 3 and not _is_number(rows[0].cells[2]):
-        rows = rows[1:] if all(uses[cell] == 1 for cell in rows[0].cells) else rows
-    elif len(rows) > 5:
-        apart = [len(r.cells) > 1 and all(uses[c] == 1 for c in r.cells[:2]) for r in rows]
-        if apart[0] and not any(apart[2:]):
-            raise ValueError(
-                f"line {rows[0].line} could be a heading or a link; "
-                "put the header 'source target' just above the first link"
+def _check_first_line(row: Row, frame: pd.DataFrame, text: str) -> None:
+    """Refuse a first line that could be a title, or the counts of nodes and links."""
+    cells, rest = row.cells, len(frame) - 1
+    if len(cells) == 1 and " " in cells[0] and rest and occurs_once(cells[0], text):
+        raise ValueError(f"line {row.start + 1} could be a title or a node; {HEADER_OPTIONS}")
+    if not (rest > 1 and len(cells) <= 3 and all(map(str.isdecimal, cells))):
+        return
+    counts = list(map(int, cells))
+    if len(counts) > 1 and not {rest, rest / 2} & set(counts):
+        return
+    names = links_of(frame.iloc[1:], Roles(weight=None), False, str).nodes
+    fewest = max(len(names), *(int(name) for name in names if name.isdecimal()), 0)
+    match counts:
+        case [nodes]:
+            counted = nodes in (rest, len(names), fewest, fewest + 1)
+        case [nodes, links]:
+            counted = (links in (rest, rest / 2) and nodes >= fewest) or (
+                nodes == rest and links == len(names)
             )
-    if wide := next((row for row in rows if len(row.cells) > 3), None):
+        case _:
+            counted = counts[2] == rest and max(counts[:2]) >= fewest
+    if counted:
         raise ValueError(
-            f"line {wide.line} has {len(wide.cells)} cells, but a link is two names and perhaps "
-            "a weight; to have more, add a header that names 'source', 'target' and 'weight'"
+            f"line {row.start + 1} could be a link, or the counts of nodes and lines; to skip it "
+            f"or to keep it, {HEADER_OPTIONS}"
         )
-    return rows, plain
 
 
-def _weight(cell: str, line: int) -> float:
-    if not _is_number(cell):
-        raise ValueError(f"line {line}: the weight {cell!r} is not a number")
-    if _THOUSANDS.fullmatch(cell):
-        raise ValueError(f"line {line}: the mark in {cell} could be decimal or separate thousands")
-    return float(cell.replace(",", "."))
+def _could_be_default_names(edges: Edges, uses: np.ndarray) -> bool:
+    """Whether a first row `0,1` is out of place as a link: the only repeat, or a lone 0."""
+    first, second = edges.first, edges.second
+    if uses[first[0]] == 1:
+        return bool(np.mean(first[1:] == second[:-1]) < 1)  # but a path starts so
+    if not ((first[1:] == first[0]) & (second[1:] == second[0])).any():
+        return False
+    return pd.Index(first[1:] * len(uses) + second[1:]).is_unique
 
 
-def parse_edge_list(text: str, weighted: bool) -> Edges:
-    """A line with one name is a node, perhaps an isolated one."""
-    rows, columns = _find_links(_rows(text))
-    nodes: dict[str, None] = {}
-    ends, weights, directed, unweighted = [], [], False, []
-    for line, cells in rows:
-        first, second, weight, kind = (
-            cells[c] if c is not None and c < len(cells) else "" for c in columns
-        )
-        if not first or (weight and not second):
-            raise ValueError(f"line {line}: a node's name is missing")
-        nodes[first] = None
-        if second:
-            nodes[second] = None
-            ends.append((first, second))
-            weights.append(_weight(weight, line) if weight and weighted else 1.0)
-            directed |= kind.casefold() == "directed"
-            if not weight:
-                unweighted.append(line)
-    if weighted and 0 < len(unweighted) < len(ends):
+def _check_first_link(row: Row, edges: Edges, separator: str) -> None:
+    """Refuse a first link that stands apart from the rest."""
+    if len(row.cells) < 2 or len(edges.first) < 3:
+        return
+    uses = np.bincount(np.concatenate([edges.first, edges.second]))
+    counted = separator != " " and row.cells == list(map(str, range(len(row.cells))))
+    apart = len(edges.first) > 5 and uses[edges.first[0]] == uses[edges.second[0]] == 1
+    if (counted and _could_be_default_names(edges, uses)) or (
+        apart and (uses[edges.first[2:]] + uses[edges.second[2:]] > 2).all()
+    ):
         raise ValueError(
-            f"line {unweighted[0]}: the weight is missing, though other links have one"
+            f"line {row.start + 1} could be a heading or a link; {HEADER_OPTIONS}, "
+            "or put the header 'source target' just above the first link"
         )
-    return Edges(list(nodes), ends, weights, directed)
+
+
+def _check_index(frame: pd.DataFrame) -> None:
+    """Refuse three columns of which the first only counts the rows, unless they are a path."""
+    if frame.shape[1] != 3 or len(frame) < 4 or frame[0].dtype.kind != "i":
+        return
+    index = frame[0].to_numpy()
+    if index[0] in (0, 1) and index[-1] == index[0] + len(index) - 1 and all(np.diff(index) == 1):
+        path = frame[1].dtype.kind == "i" and np.mean(frame[1] == index + 1) > 0.5
+        shared = frame[2].isin(frame[1]).mean() > 0.5 or frame[2].dtype.kind != "i"
+        if not path and shared and frame[2].nunique() > 2:
+            raise ValueError(
+                "the first column could be a row index or the links' first ends; "
+                f"use {layout_option(GraphLayout.INDEXED)} or --layout {GraphLayout.EDGES}"
+            )
+
+
+def _roles(heading: Heading, layout: GraphLayout | None) -> Roles:
+    # R leaves out the cell above its row names.
+    short = heading.header and len(heading.header.cells) + 1 == len(heading.rows[0].cells)
+    named_rows = [row.cells[0] for row in heading.rows]
+    shift = bool(short) and named_rows == [str(i + 1) for i in range(len(named_rows))]
+    roles = heading.roles or Roles()
+    if (shift and layout is None) or (layout == GraphLayout.INDEXED and not heading.roles):
+        first, second, weight, kind = (None if i is None else i + 1 for i in roles)
+        return Roles(first or 0, second or 0, weight, kind)
+    return roles
+
+
+def parse_edge_list(
+    text: str, weighted: bool, header: bool | None, layout: GraphLayout | None
+) -> Edges:
+    text, comments = without_comments(text)
+    if "{" in text:
+        text = re.sub(r"(?m)\{(?<=[ \t,;|]\{).*\}(?=[ \t]*$)", lambda m: _weight_in(m[0]), text)
+    text = text.rstrip(" \t\n,;|") + "\n"
+    last = text.rsplit("\n", SAMPLE_LINES)[-SAMPLE_LINES:]
+    separator = find_separator(last)
+    last_rows = list(map(trimmed, split_rows(last, separator)))
+    heading = find_heading(text, comments, separator, last_rows, header) if last_rows else None
+    if not (heading and heading.rows):
+        raise ValueError("found no links: a line needs the names of two nodes")
+    top, roles = heading.rows[0], _roles(heading, layout)
+    body = text.split("\n", top.start)[-1]
+    frame = _read_rows(body, separator, heading)
+
+    def place(row: int) -> str:
+        lines = enumerate(body.split("\n"), top.start + 1)
+        filled = (i for i, line in lines if line.strip(" " if separator == "\t" else " \t"))
+        return f"line {next(itertools.islice(filled, row, None), '?')}"
+
+    names = heading.header and heading.header.cells
+    if (heading.roles is None or roles.first == 1) and (matrix := as_matrix(frame, names, layout)):
+        return matrix
+    # KONECT's fourth column is a time.
+    most = roles.second + 2 + any(map(_KONECT.match, comments))
+    if heading.roles is None and frame.shape[1] > most:
+        row = int(frame.iloc[:, most:].notna().any(axis=1).to_numpy().argmax())
+        raise ValueError(f"{place(row)} has {frame.iloc[row].count()} cells, {_WIDE}")
+    unsure = header is None and heading.header is None and heading.roles is None
+    if unsure:
+        _check_first_line(top, frame, text)
+    if layout is None and heading.roles is None and roles.first == 0:
+        _check_index(frame)
+    edges = links_of(frame, roles, weighted, place)
+    if unsure:
+        _check_first_link(top, edges, separator)
+    if layout == GraphLayout.BIPARTITE:
+        return two_sided(edges)
+    bipartite = not layout and any(map(_BIPARTITE.search, comments))
+    if bipartite and np.isin(edges.first, edges.second).any():
+        raise ValueError(
+            "the graph is bipartite, so a name in both columns could be two nodes or one; "
+            f"use {layout_option(GraphLayout.BIPARTITE)} or --layout {GraphLayout.EDGES}"
+        )
+    return edges._replace(directed=edges.directed or any(map(_DIRECTED.search, comments)))

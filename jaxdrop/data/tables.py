@@ -1,121 +1,185 @@
-"""Text tables, parsed by pandas under the one layout that makes every input a number."""
+"""Text tables, parsed by pandas in one pass."""
 
 import io
-from pathlib import Path
-from typing import NamedTuple
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxdrop.data.columns import choose_columns
-from jaxdrop.data.dataset import Dataset, check_size, make_dataset, within_limits
-from jaxdrop.data.layouts import (
-    Layout,
-    as_numbers,
-    candidate_layouts,
-    check_decimal_mark,
-    most_columns,
-)
+from jaxdrop.data import formats
+from jaxdrop.data.cells import GAPS, split_rows
+from jaxdrop.data.columns import Request
+from jaxdrop.data.dataset import Dataset, check_size
+from jaxdrop.data.files import BLOCK, File
+from jaxdrop.data.frames import Table, as_dataset, under_header
+from jaxdrop.data.headers import SAMPLE_ROWS, Start, find_start
+from jaxdrop.data.layouts import Layout, candidate_layouts, check_decimal_mark
 
-_MISSING_LABELS = "", "na", "nan", "n/a", "#n/a", "null", "?"
-# The characters that tell a table's width, and the bytes in which its lines are counted.
-_HEAD, _BLOCK = 2**21, 2**22
+_GAP_SPELLINGS = [*GAPS, *map(str.upper, GAPS), "NaN"]
+_COMMENTS = re.compile(r"^[#%]+([ \t].*)?$", re.MULTILINE)
+_FENCES = re.compile(r"^```\w*$", re.MULTILINE)
+_FILLER = ' \t\r\n,;|"'
+# The characters at each end of a file by which its layout is judged.
+_SAMPLE = 2**16
+# No row of the most columns is longer, even with 500 characters in each.
+_LONGEST_LINE = 2**23
+_NO_TABLE = "found no table: it needs rows of at least two columns"
 
 
-class _Table(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    targets: list[str]
+class _Blocks(io.TextIOBase):
+    """Blocks of text as a stream for pandas, which takes whatever length it is given."""
+
+    def __init__(self, blocks: Iterator[str]) -> None:
+        self._blocks = blocks
+
+    def read(self, size: int | None = -1) -> str:
+        return next(self._blocks, "")
 
 
-def _read_cells(text: str, layout: Layout) -> tuple[pd.DataFrame, list[str]]:
-    """The cells by line, less empty rows, nameless empty columns and a saved row index."""
-    frame = pd.read_csv(
-        # Blanked, a title's stray quote does no harm, and pandas still counts its line.
-        io.StringIO("\n" * layout.skipped + text.split("\n", layout.skipped)[-1]),
-        skiprows=layout.skipped,
-        sep=r"\s+" if layout.separator == " " else layout.separator,
+def _last_lines(ending: bytes, whole: bool) -> list[str]:
+    """Enough of them to judge by. A cut may fall inside a character; pandas checks the text."""
+    for size in _SAMPLE, 4 * _SAMPLE, len(ending):
+        lines = ending[-size:].splitlines()[not whole or size < len(ending) :]
+        if len(lines) > 5:
+            break
+    return [line.decode("utf-8-sig", "replace") for line in lines]
+
+
+def _survey(file: File) -> tuple[int, list[str]]:
+    """The number of lines and the last ones, in constant memory. Refuses too large a table."""
+    count, unbroken, blocks, whole, width = 0, 0, [], True, 0
+    for i, block in enumerate(file.blocks()):
+        codes = np.frombuffer(block, np.uint8)
+        breaks = np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r"))
+        count, unbroken = count + int(breaks), 0 if breaks else unbroken + len(block)
+        if unbroken > _LONGEST_LINE:
+            raise ValueError(f"a line is past the limit of {_LONGEST_LINE:,} bytes")
+        if block.lstrip(_FILLER.encode()):
+            blocks.append(block)
+            if len(blocks) * BLOCK > 3 * _LONGEST_LINE // 2:
+                blocks, whole = blocks[1:], False
+        if i == 64:  # a file of this size is worth a look, for a quick refusal
+            layouts = candidate_layouts(_last_lines(b"".join(blocks), whole))
+            width = layouts[0].columns if layouts else 0
+        check_size(count, max(width, 1))
+    ending = b"".join(blocks)
+    # The last row keeps its own empty cells, but not the empty rows after it.
+    end = re.compile(rb"[\r\n]|$").search(ending, len(ending.rstrip(_FILLER.encode())))
+    return count + 1, _last_lines(ending[: end.start() if end else None], whole)
+
+
+def _find_start(file: File, count: int, last: list[str], layout: Layout, request: Request) -> Start:
+    """Reads ever more of the file, since a preamble can have any length."""
+    size, separator = _SAMPLE, layout.separator
+    last_rows = list(split_rows(last[-3 * SAMPLE_ROWS :], separator))
+    # Numbered as if they came after all others, unless the whole file is at hand.
+    last_rows = [row._replace(start=row.start + count) for row in last_rows]
+    while True:
+        head = file.head(size)
+        whole = len(head) < size
+        lines = head.split("\n")[: None if whole else -1]
+        if whole:
+            last_rows = list(split_rows(lines, separator))
+        rows = split_rows(lines, separator)
+        start = find_start(rows, last_rows, layout.columns, separator, request)
+        if start and (whole or start.first.end + 3 < len(lines)):
+            return start
+        if whole:
+            raise ValueError(_NO_TABLE)
+        size *= 4
+
+
+def _body(file: File, start: Start) -> Iterator[str]:
+    """Whole lines from the first sample on. A comment among numbers becomes an empty line."""
+    with file.open_text() as text:
+        for _ in range(start.first.start):
+            text.readline()
+        while block := text.read(BLOCK // 4) + text.readline():
+            block = _FENCES.sub("", block) if "`" in block else block
+            marked = start.numeric and ("#" in block or "%" in block)
+            yield _COMMENTS.sub("", block) if marked else block
+
+
+def _spell_gaps(blocks: Iterable[str], numbers: np.ndarray) -> np.ndarray:
+    """Which of these lines, all without a value, are not simply empty."""
+    found, passed = np.zeros(len(numbers), bool), 0
+    for block in blocks:
+        count = block.count("\n") + (not block.endswith("\n"))
+        low, high = np.searchsorted(numbers, [passed, passed + count])
+        lines = block.split("\n") if high > low else []
+        for i in range(low, high):
+            line = lines[numbers[i] - passed].lower()
+            found[i] = bool(line.strip(_FILLER)) and set(re.split(r'[\s,;|"]', line)) <= set(GAPS)
+        passed += count
+    return found
+
+
+def read_csv(text: Any, separator: str, skipped: int, width: int, **options: Any) -> pd.DataFrame:
+    """Columns numbered from 0. `skipped` lines of the file came before `text`."""
+    try:
+        with warnings.catch_warnings():
+            # A column of both numbers and text is sorted out later, cell by cell.
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            return pd.read_csv(
+                text,
+                sep=r"\s+" if separator == " " else separator,
+                header=None,
+                names=range(width),
+                skipinitialspace=True,
+                keep_default_na=False,
+                **options,
+            )
+    except pd.errors.ParserError as fault:
+        if long := re.search(r"line (\d+), saw (\d+)", str(fault)):
+            raise ValueError(
+                f"line {int(long[1]) + skipped} has {long[2]} cells, but those above have {width}"
+            ) from None
+        if quote := re.search(r"inside string starting at row (\d+)", str(fault)):
+            line = int(quote[1]) + skipped + 1
+            raise ValueError(f"line {line}: a quotation mark is never closed") from None
+        raise
+
+
+def _parse(file: File, count: int, last: list[str], layout: Layout, request: Request) -> Dataset:
+    start = _find_start(file, count, last, layout, request)
+    skipped, width = start.first.start, max(layout.columns, len(start.first.cells))
+    check_size(count - skipped - 1, width)
+    frame = read_csv(
+        _Blocks(_body(file, start)),
+        layout.separator,
+        skipped,
+        width,
         decimal=layout.decimal,
-        header=None,
-        skipinitialspace=True,
+        na_values=_GAP_SPELLINGS,
         skip_blank_lines=False,
-        keep_default_na=False,
-        na_values=[""],
-        low_memory=False,
-    ).dropna(how="all")
-    frame.index += layout.skipped + 1
-    size, filled = frame.shape[1], frame.notna().any().to_numpy()
-    header = [str(i + 1) for i in range(size)] if layout.header is None else layout.header
-    if len(header) == size - 1:
-        # R leaves out the cell above its row names; others end each row with a separator.
-        header = ["", *header] if filled[-1] else [*header, ""]
-    if len(header) < size or any(header[size:]):
-        raise ValueError(f"the header has {len(header)} columns, but the first row has {size}")
-    kept = [i for i in range(size) if filled[i] or (layout.header and header[i])]
-    if header[kept[0]] in ("", "Unnamed: 0") and frame[kept[0]].is_unique:
-        kept = kept[1:]
-    return frame[kept], [header[i] or str(i + 1) for i in kept]
+    )
+    empty = np.flatnonzero(frame[0].isna())
+    if len(empty := empty[frame.iloc[empty].isna().all(axis=1)]):
+        frame = frame.drop(index=frame.index[empty[~_spell_gaps(_body(file, start), empty)]])
+    frame.index += skipped + 1
+    table = Table(under_header(frame, start.names), "line", layout.decimal)
+    found = as_dataset(table, str(file.path), request)
+    check_decimal_mark(_body(file, start), layout)
+    return found
 
 
-def _parse(text: str, layout: Layout, targets: list[str], ignore: list[str]) -> _Table:
-    """Read `text` under one layout, or say which cell is not a number."""
-    frame, names = _read_cells(text, layout)
-    inputs, outputs = choose_columns(names, targets, ignore)
-    used = sorted(inputs + outputs)
-    cells, names = [frame.iloc[:, i] for i in used], [names[i] for i in used]
-    chosen = [used.index(i) for i in outputs]
-    numbers = np.column_stack([as_numbers(column, layout.decimal) for column in cells])
-    bad, y = ~np.isfinite(numbers), numbers[:, chosen]
-    if len(chosen) == 1 and bad[:, chosen].any():
-        labels = cells[chosen[0]].astype("string").fillna("").str.strip().str.casefold()
-        # A column of mostly numbers, however written, has a faulty cell and is no list of classes.
-        if labels.str.fullmatch(r"[-+(]?[\d.,\s]+(e[-+]?\d+|[-)%])?").mean() < 0.5:
-            y = labels.to_numpy(str)
-            bad[:, chosen[0]] = np.isin(y, _MISSING_LABELS)
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        cell = cells[column].iloc[row]
-        fault = "a value is missing" if pd.isna(cell) else f"{str(cell)!r} is not a finite number"
-        text_columns = [i for i in np.flatnonzero(bad.all(axis=0)) if i not in chosen]
-        hint = "; make the column the target, or ignore it" * (column in text_columns)
-        if others := [repr(names[i]) for i in text_columns if i != column]:
-            hint += f" (no numbers either: {', '.join(others[:20])})"
-        raise ValueError(f"line {frame.index[int(row)]}, column {names[column]!r}: {fault}{hint}")
-    check_decimal_mark(text, layout)
-    return _Table(np.delete(numbers, chosen, axis=1), y, [names[i] for i in chosen])
-
-
-def _check_unread(path: Path) -> None:
-    """Refuse a table that is too large by its first lines, before the whole is in memory."""
-    with path.open("rb") as stream:
-        lines = sum(block.count(b"\n") for block in iter(lambda: stream.read(_BLOCK), b""))
-    with path.open(encoding="utf-8-sig") as text:
-        head = text.read(_HEAD)
-    if not within_limits(lines, most_columns(head)) and (layouts := candidate_layouts(head)):
-        check_size(lines, layouts[0].columns)
-
-
-def read_table(path: Path, targets: list[str], ignore: list[str], classes: bool | None) -> Dataset:
-    if path.stat().st_size > _HEAD:  # a pipe has no size, and can be read only once
-        _check_unread(path)
-    text = path.read_text(encoding="utf-8-sig")
-    layouts = candidate_layouts(text)
-    if not layouts:
-        raise ValueError("found no table: it needs rows of numbers in at least two columns")
-    check_size(text.count("\n"), layouts[0].columns)
-    tables, faults = [], []
-    for layout in layouts:
+def read_text_table(file: File, request: Request) -> Dataset:
+    count, last = _survey(file)
+    if formats.is_libsvm(last):
+        return as_dataset(formats.read_libsvm(file), str(file.path), request)
+    head = file.head(_SAMPLE)
+    if file.suffix == ".arff" or formats.is_arff(head):
+        return as_dataset(formats.read_arff(file, count), str(file.path), request)
+    faults = []
+    # Several are left only if the last lines do not show the decimal mark.
+    for layout in candidate_layouts(last):
         try:
-            tables.append(_parse(text, layout, targets, ignore))
+            return _parse(file, count, last, layout, request)
         except ValueError as fault:
             faults.append(fault)
-    if not tables:
-        raise faults[0]
-    first = tables[0]
-    if not all(np.array_equal(t.x, first.x) and np.array_equal(t.y, first.y) for t in tables):
-        raise ValueError(
-            "two choices of separator and decimal mark give different numbers; "
-            "save the file with a header, commas between cells and decimal points"
-        )
-    source = f"{path}, target {', '.join(map(repr, first.targets))}"
-    return make_dataset(first.x, first.y, source, classes)
+            if "is not a finite number" not in str(fault):
+                break
+    raise faults[0] if faults else ValueError(_NO_TABLE)

@@ -11,6 +11,7 @@ from benchmarks import (
     diagnostics,
     networks,
     raw,
+    reading,
     shallow,
     sweep,
     training,
@@ -19,7 +20,18 @@ from benchmarks import (
 from benchmarks.measure import HEADER, empty_row, in_new_process, measure, row, verdict
 from benchmarks.report import describe_machine, write_report
 
-_SUBJECTS = shallow, commands, waits, raw, training, networks, sweep, diagnostics, clustering
+_SUBJECTS = (
+    shallow,
+    commands,
+    waits,
+    raw,
+    training,
+    networks,
+    sweep,
+    diagnostics,
+    clustering,
+    reading,
+)
 CASES = {name: case for subject in _SUBJECTS for name, case in subject.CASES.items()}
 
 

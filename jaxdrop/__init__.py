@@ -21,7 +21,6 @@ from jaxdrop.problems.linear.deep import DeepLinear
 from jaxdrop.problems.linear.readout import LinearReadout
 from jaxdrop.problems.linear.tree import Tree, regular_tree
 from jaxdrop.problems.monte_carlo import (
-    Estimate,
     estimate_gradient,
     estimate_hvp,
     estimate_risk,
@@ -30,6 +29,7 @@ from jaxdrop.problems.monte_carlo import (
 from jaxdrop.problems.network import Network
 from jaxdrop.problems.results import Mode, Part, Rate, Spectrum
 from jaxdrop.problems.sampled import Sampled, sampled
+from jaxdrop.problems.sampling import Estimate
 from jaxdrop.problems.shallow.geometry import Geometry, geometry
 from jaxdrop.problems.shallow.minimizers import minimum_risk, sample_minimizer, sample_weights
 from jaxdrop.problems.shallow.nearest import (

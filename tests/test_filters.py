@@ -93,8 +93,7 @@ def assert_trains_with_its_own_layers(loss, make):
     estimate = jd.estimate_risk(KEY, problem, model)
     assert within_errors(estimate, expectation(activation_dropout, [0.6] * 6))
     assert estimate.standard_error < 0.02 * estimate.value
-    with pytest.raises(ValueError, match="masks of its own"):
-        jd.risk(problem, model)
+    assert_allclose(jd.risk(problem, model), expectation(activation_dropout, [0.6] * 6), rtol=1e-12)
     trained = jd.dropout_sgd(KEY, problem, model, step_size=0.02, steps=300).weights
     assert type(trained) is make
     assert jd.estimate_risk(KEY, problem, trained).value < 0.6 * estimate.value

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import jaxdrop as jd
 from jaxdrop.approximation import DropoutTree
+from jaxdrop.diagnostics import top_eigenvalues
 from tests.networks import normal
 from tests.oracles import KEY
 from tests.test_filters import (
@@ -111,3 +112,49 @@ def test_a_model_converts_to_a_dropout_tree():
     model.eval()
     tree = DropoutTree(model, jd.DropConnect(keep_prob=0.5), branching=2)
     assert_allclose(tree.replaced(X[0]), model(X[0]), rtol=1e-12)
+
+
+class Scaled(nnx.Module):
+    def __init__(self, units=1):
+        self.weight, self.dropout = nnx.Param(jnp.ones(units)), nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+
+    def __call__(self, x=None):
+        return self.dropout(self.weight[...])
+
+
+def test_a_model_in_training_mode_has_its_mean_curvature():
+    def loss(model):
+        return jnp.sum(model() ** 2)
+
+    assert_allclose(top_eigenvalues(loss, Scaled(), count=1).values, [4])
+    with pytest.raises(ValueError, match="evaluation mode"):
+        top_eigenvalues(loss, Scaled(100), count=1)
+    readout = jd.LinearReadout(lambda body, x: body(x), X, Y, jd.Dropout(keep_prob=0.5))
+    with pytest.raises(ValueError, match="training mode"):
+        jd.risk(readout, (Scaled(3), SQUARE[1][0]))
+
+
+def test_a_filter_of_flax_selects_what_is_trained():
+    options = {"rngs": nnx.Rngs(0), "param_dtype": jnp.float64}
+    model = nnx.LoRALinear(3, 3, lora_rank=1, lora_param_dtype=jnp.float64, **options)
+    filter = jd.Dropout(keep_prob=0.7, sites={"lora.lora_a": 0})
+    problem = jd.Network(model_loss, (X, Y), filter=filter, trainable=nnx.LoRAParam)
+    trained = jd.gradient_descent(problem, model, step_size=0.01, steps=100).weights
+    assert (trained.kernel[...] == model.kernel[...]).all()
+    assert jd.risk(problem, trained) < 0.8 * jd.risk(problem, model)
+
+
+def test_attention_is_refused_under_a_filter_and_exact_with_its_own_dropout():
+    options = {"rngs": nnx.Rngs(0), "param_dtype": jnp.float64, "decode": False}
+    model, tokens = nnx.MultiHeadAttention(1, 2, dropout_rate=0.3, **options), normal(3, 2, 2)
+
+    def loss(model, x, key):
+        return jnp.sum(model(x, deterministic=False, rngs=nnx.Rngs(key)) ** 2)
+
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        with pytest.raises(ValueError, match="sites="):
+            jd.risk(jd.Network(loss, tokens, filter=jd.Dropout(keep_prob=0.7)), model)
+        keys = jax.random.split(KEY, 20_000)
+        draws = jax.vmap(lambda key: sum(loss(nnx.clone(model), x, key) for x in tokens) / 3)(keys)
+        exact = jd.risk(jd.Network(loss, tokens, filter=None), model)
+    assert abs(exact - draws.mean()) < 4 * draws.std() / len(keys) ** 0.5

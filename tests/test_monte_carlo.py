@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxdrop as jd
 from jaxdrop.numerics.lattice import draw_lattice, fast_key
+from jaxdrop.rates.verification import compare
 from tests.networks import tanh_loss, tanh_network, tanh_weights, within_errors
 from tests.oracles import KEY, flat
 
@@ -33,6 +34,55 @@ def test_estimates_are_unbiased_and_their_intervals_cover(filter, samples, per_e
     errors = found.value - jd.risk(problem, W)
     assert abs(errors.mean()) < 4 * errors.std() / np.sqrt(len(keys))
     assert 0.92 < np.mean(np.abs(errors) <= 1.96 * found.standard_error) < 0.98
+
+
+def _exponential(w):
+    return jnp.exp(jnp.sum(w))
+
+
+@jax.jit(static_argnames="samples")
+def _many_estimates(w, keep_prob, samples):
+    problem = jd.Network(_exponential, filter=jd.DropConnect(keep_prob=keep_prob))
+    keys = jax.random.split(KEY, 200)
+    return jax.lax.map(lambda key: jd.estimate_risk(key, problem, w, samples=samples), keys)
+
+
+@pytest.mark.parametrize(
+    ("scale", "keep_prob", "samples", "dtype", "least_ok"),
+    [
+        (0.3, 0.5, 4096, "float64", 1),
+        (0.05, 0.1, 4096, "float64", 0.9),
+        (0.12, 0.1, 4096, "float64", 0),
+        (0.4, 0.1, 4096, "float64", 0),
+        (0.01, 0.01, 4096, "float64", 0.9),
+        (0.05, 0.01, 4096, "float64", 0),
+        (0.3, 0.999, 64, "float64", 0),
+        (1e-6, 0.7, 4096, "float32", 1),
+    ],
+)
+def test_an_estimate_that_is_ok_covers_where_masks_are_rare(
+    optimised, scale, keep_prob, samples, dtype, least_ok
+):
+    w = (scale * np.linspace(-0.5, 1, 8)).astype(dtype)
+    exact = np.prod(1 - keep_prob + keep_prob * np.exp(np.float64(w) / keep_prob))
+    found = jax.device_get(_many_estimates(w, keep_prob, samples))
+    ok = found.status == jd.Status.OK
+    assert ok.mean() >= least_ok
+    assert (found.status[~ok] == jd.Status.TOO_FEW_SAMPLES).all()
+    assert np.sum(np.abs(found.value - exact) > 1.96 * found.standard_error) <= 0.1 * ok.sum()
+
+
+def test_sampled_rates_that_differ_by_more_than_is_detectable_disagree():
+    problem = jd.Network(lambda w: (1 - w[0]) ** 2, filter=jd.Gaussian(keep_prob=0.8))
+    found = jd.verify(KEY, jd.sampled(KEY, problem), jnp.zeros(1))
+    assert found.agrees
+    assert abs(found.value / 2.5 - 1) < found.detectable < 0.05
+    wrong = 1.1 * found.simulated
+    error = jd.sampled(KEY, problem).curvature(found.weights).sampling_error(jnp.ones(1), wrong)
+    simulated = jd.SimulatedRate(
+        wrong, error, error, linearised=found.linearised, status=found.status
+    )
+    assert not compare(found.run, found.rate, simulated, 1e-3).agrees
 
 
 def test_strata_and_masks_for_each_example_both_lower_the_error():
@@ -99,7 +149,7 @@ def test_memory_does_not_grow_with_the_samples():
 
 def test_new_values_do_not_recompile_and_bad_traced_ones_give_a_status():
     chex.clear_trace_counter()
-    data, loss = tanh_network(None).data, chex.assert_max_traces(tanh_loss, n=2)
+    data, loss = tanh_network(None).data, chex.assert_max_traces(tanh_loss, n=3)
 
     def estimate(keep_prob):
         problem = jd.Network(loss, data, filter=jd.DropConnect(keep_prob=keep_prob))

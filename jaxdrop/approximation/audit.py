@@ -8,12 +8,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.approximation.models import EVALUATIONS_AT_ONCE, AbstractRandomModel
 from jaxdrop.numerics import chunks, trees
-from jaxdrop.numerics.averages import average
+from jaxdrop.numerics.averages import Average, accumulate
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_floats
 from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
-from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, as_samples
 from jaxdrop.problems.network import as_examples
+from jaxdrop.problems.sampling import DEFAULT_SAMPLES, as_samples
 
 _NUMBERS_AT_ONCE = 2**23
 
@@ -72,10 +72,11 @@ def _audit(
     targets = own if targets is None else targets.reshape(own.shape).astype(own.dtype)
     exact = chunks.map_over(model.moments, inputs, 8)
     if exact is None:
-        found = average(
+        found = accumulate(
             lambda index: _realisation(key, model, inputs, index),
             samples,
             draws_at_once(model, inputs),
+            Average.empty,
         )
         mean, variance, error = found.mean, found.squares / samples, found.standard_error()
     else:

@@ -146,6 +146,7 @@ def accuracy_normal_split(family: Any, output: Any, target: Any, *, normals: Any
 
 def _capacity(family: AbstractFamily, predict: Any, w: Any, inputs: Any) -> Float[Array, ""]:
     state, rest = models.trainable(w), models.frozen(w)
+    models.refuse_random(lambda w: predict(w, jax.tree.map(lambda leaf: leaf[0], inputs)), w)
 
     def one(_: Array, x: Any) -> Array:
         natural, slope = jax.jvp(lambda v: predict(eqx.combine(v, rest), x), (state,), (state,))

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jaxdrop.diagnostics.lengthening import lengthening, mean_gaussian_norm
-from jaxdrop.numerics import chunks, models, trees
+from jaxdrop.numerics import chunks, trees
 from jaxdrop.numerics.calls import call, compiled
 from jaxdrop.numerics.checks import as_count
 from jaxdrop.numerics.linalg import divide_or_zero
@@ -20,8 +20,8 @@ from jaxdrop.numerics.status import Result, Status, first_status, nan_if_failed
 from jaxdrop.problems.curvature.dense import DENSE_AT_MOST
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss
-from jaxdrop.problems.monte_carlo import Sampling, as_samples
 from jaxdrop.problems.network import Network
+from jaxdrop.problems.sampling import Sampling, as_samples
 
 # Gradients are held in blocks of at most this many bytes, and computed again when needed.
 _BLOCK_BYTES = 2**27
@@ -94,10 +94,14 @@ class GradientNoise(Result):
 
 
 def _noise(
-    loss: Callable[[Any, Array], Array], w: Any, count: int, population: int | None, whole: bool
+    loss: Callable[[Any, Array], Array],
+    parts: tuple[Any, Any],
+    count: int,
+    population: int | None,
+    whole: bool,
 ) -> GradientNoise:
-    """`loss(weights, index)` is that of one example or mask."""
-    rest, (point, unravel) = models.frozen(w), ravel_pytree(models.trainable(w))
+    """`loss(weights, index)` is that of one example or mask, and `parts` a partition."""
+    rest, (point, unravel) = parts[1], ravel_pytree(parts[0])
     by_weights = whole or len(point) <= count
     if (order := len(point) if by_weights else count) > DENSE_AT_MOST:
         raise ValueError(
@@ -165,7 +169,7 @@ def _example_noise(network: Network, w: Any, whole: bool) -> GradientNoise:
     masked = MaskedLoss(network, w)
     if masked.draws_its_own:
         raise ValueError("the model draws masks of its own; use evaluation mode, or mask_noise")
-    return _noise(masked.unmasked, w, masked.examples, masked.examples, whole)
+    return _noise(masked.unmasked, network.partition(w), masked.examples, masked.examples, whole)
 
 
 def example_noise(
@@ -195,7 +199,7 @@ def _mask_noise(
 ) -> GradientNoise:
     masked = MaskedLoss(problem.network(w), w, batch_size)
     draws = Sampling(samples, stratify=False).lattices(key, masked)
-    return _noise(draws.risk, w, samples, None, whole)
+    return _noise(draws.risk, problem.partition(w), samples, None, whole)
 
 
 def mask_noise(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from jaxdrop.numerics.derivatives import in_any_mode
 from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.network import Unmasked
@@ -41,4 +42,5 @@ def flatten(problem: AbstractProblem, w: Any) -> Flat:
     def expand(vector: Array) -> Any:
         return coordinates.expand(unravel(vector))
 
-    return Flat(jax.jit(lambda vector: problem.risk(expand(vector))), point, unravel, expand)
+    loss = jax.jit(in_any_mode(lambda vector: problem.risk(expand(vector)), point))
+    return Flat(loss, point, unravel, expand)

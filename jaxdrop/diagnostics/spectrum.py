@@ -10,7 +10,6 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxdrop.diagnostics.objective import Flat, as_objective, flatten
-from jaxdrop.numerics import models
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar, finite
 from jaxdrop.numerics.derivatives import constant
@@ -42,8 +41,8 @@ class Search(eqx.Module):
     count: int = eqx.field(static=True)
     tolerance: Any
 
-    def __init__(self, count: Any, tolerance: Any, w: Any) -> None:
-        size = sum(leaf.size for leaf in jax.tree.leaves(models.trainable(w)))
+    def __init__(self, count: Any, tolerance: Any, problem: AbstractProblem, w: Any) -> None:
+        size = sum(leaf.size for leaf in jax.tree.leaves(problem.partition(w)[0]))
         self.count = as_count("count", count, most=size)
         default = tolerances(w).minimizer
         self.tolerance = as_scalar("tolerance", default if tolerance is None else tolerance, 0, 1)
@@ -88,7 +87,7 @@ def top_eigenvalues(
     [6. 4.]
     """
     problem, w = as_objective(loss, weights)
-    return call(_top_eigenvalues, problem, w, Search(count, tolerance, w), throw=throw)
+    return call(_top_eigenvalues, problem, w, Search(count, tolerance, problem, w), throw=throw)
 
 
 def _along(problem: AbstractProblem, first: Any, stacked: Any, search: Search) -> TopEigenvalues:
@@ -118,8 +117,9 @@ def top_eigenvalues_along(
         raise ValueError(f"checkpoints must share a leading axis, but their shapes are {shapes}")
     first = jax.tree.map(lambda leaf: leaf[0] if eqx.is_array(leaf) else leaf, checkpoints)
     problem, first = as_objective(loss, first)
-    stacked = finite("checkpoints", models.trainable(checkpoints))
-    return call(_along, problem, first, stacked, Search(count, tolerance, first), throw=throw)
+    stacked = finite("checkpoints", problem.partition(checkpoints)[0])
+    search = Search(count, tolerance, problem, first)
+    return call(_along, problem, first, stacked, search, throw=throw)
 
 
 def _drift(

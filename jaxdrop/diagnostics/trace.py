@@ -112,7 +112,7 @@ def spectrum_trace(
         problem,
         w0,
         as_scalar("step_size", step_size),
-        None if dense else Search(count, tolerance, w0),
+        None if dense else Search(count, tolerance, problem, w0),
         as_count("steps", steps, least=0),
         as_count("records", records, least=2),
         throw=throw,

@@ -70,7 +70,8 @@ def transport(
     """
     problem, w0 = as_objective(loss, w0)
     run = as_scalar("step_size", step_size), as_count("steps", steps, least=0)
-    return call(_transport, problem, w0, models.as_direction(direction, w0), *run, throw=throw)
+    direction = models.as_direction(direction, problem.partition(w0)[0], w0)
+    return call(_transport, problem, w0, direction, *run, throw=throw)
 
 
 def _printed_prediction(values: Array, step_size: Any, steps: int) -> Array:

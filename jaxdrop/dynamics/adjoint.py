@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.dynamics.settings import Settings
 from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_trajectory, take_record
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import trees
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.status import Status
 from jaxdrop.problems.coordinates import Span
@@ -37,7 +37,7 @@ def differentiable_flow(
     )
     # The solver sees the error of the weights, not of their derivative. Near an equilibrium it
     # would see none, and take steps far too long for the derivative.
-    curvature = constant(coordinates).curvature_bound(models.trainable(final_weights))
+    curvature = constant(coordinates).curvature_bound(problem.partition(final_weights)[0])
     longest = jnp.minimum(rtol**0.2 * times[-1], _MOST_STIFFNESS / curvature)
 
     def segment(w: Any, span: tuple[Array, Array]) -> tuple[Any, Record]:

@@ -11,9 +11,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jaxdrop.dynamics.constraints import AbstractConstraint, as_constraint
+from jaxdrop.dynamics.optimizers import Optimizer, as_optimizer
 from jaxdrop.dynamics.stepping import take_steps
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Observer
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.lattice import fast_key
@@ -70,15 +71,16 @@ def _dropout_sgd(
     network = problem.network(w0)
     masked = MaskedLoss(
         network if batch_size else network.for_batches(None), w0, batch_size
-    ).for_sampling()
-    key, rest, dtype = fast_key(key), models.frozen(w0), trees.dtype_of(w0)
+    ).for_sampling(key)
+    key, (state, rest), dtype = fast_key(key), problem.partition(w0), trees.dtype_of(w0)
 
     def size_at(count: Array) -> Array:
         size = step_size(count) if callable(step_size) else step_size
         return jnp.asarray(1 if size is None else size, dtype)
 
-    optimizer = optax.with_extra_args_support(optimizer or optax.sgd(size_at))
     project = (lambda state: state) if constraint is None else constraint.project
+    state = project(state)
+    rule = Optimizer(optimizer or optax.sgd(size_at), state)
 
     def draw(count: Array) -> Any:
         return masked.lattice(jax.random.fold_in(key, count), 1)
@@ -89,14 +91,14 @@ def _dropout_sgd(
         return value.astype(dtype)
 
     def step(count: Array, carry: _Carry) -> _Carry:
-        value, gradient = jax.value_and_grad(loss)(carry.state, count, carry.words)
-        updates, memory = optimizer.update(gradient, carry.memory, carry.state, value=value)
-        state = project(optax.apply_updates(carry.state, updates))
+        value, state, memory = rule.step(
+            lambda state: loss(state, count, carry.words), project, carry.state, carry.memory
+        )
         totals = carry.time + size_at(count), carry.loss_sum + value, carry.loss_count + 1
         return _Carry(state, memory, draw(count + 1), *totals)
 
     def record(count: Array, carry: _Carry) -> tuple[_Carry, Any]:
-        observed = None if observe is None else observe(problem, eqx.combine(carry.state, rest))
+        observed = observe and observe(problem, eqx.combine(rule.result(carry.state), rest))
         found = carry.time, carry.loss_sum / carry.loss_count, observed
         # A sum that has overflowed stays so, even where a projection keeps the weights finite.
         return carry._replace(loss_sum=0 * carry.loss_sum, loss_count=0 * carry.loss_count), found
@@ -104,16 +106,16 @@ def _dropout_sgd(
     def is_sound(carry: _Carry) -> Array:
         return trees.all_finite((carry.state, carry.loss_sum, carry.time))
 
-    state, zero = project(models.trainable(w0)), jnp.int32(0)
+    zero = jnp.int32(0)
     first = loss(state, zero, draw(zero))
     scalars = jnp.zeros((), dtype), first, jnp.ones((), dtype)
-    start = _Carry(state, optimizer.init(state), draw(zero), *scalars)
+    start = _Carry(rule.parameters, rule.optimizer.init(rule.parameters), draw(zero), *scalars)
     run = take_steps(step, record, is_sound, start, steps=steps, records=records)
     status = first_status(
         (~is_sound(start) | ~(size_at(zero) >= 0), Status.INVALID_INPUT),
         (~run.sound, Status.DIVERGED),
     )
-    weights = eqx.combine(nan_if_failed(status, run.carry.state), rest)
+    weights = eqx.combine(nan_if_failed(status, rule.result(run.carry.state)), rest)
     times, losses, observed = run.records
     return Training(weights, times, losses, observed, run.steps, status=status)
 
@@ -125,7 +127,7 @@ def dropout_sgd(
     *,
     steps: int,
     step_size: ArrayLike | Callable[[Any], Any] | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: Any = None,
     batch_size: int | None = None,
     constraint: Any = None,
     records: int = DEFAULT_RECORDS,
@@ -138,7 +140,8 @@ def dropout_sgd(
 
     Args:
         step_size: a number, or a schedule such as optax's: a function of the step count.
-        optimizer: any optax optimiser, in place of `step_size`.
+        optimizer: any optax optimiser, in place of `step_size`. A line search, SAM or Sophia gets
+            the loss under the step's mask and batch. `lookahead` gives its slow weights.
         batch_size: how many examples a step draws, with replacement. By default it uses all.
         constraint: a `Box` or a `Ball`. The start is projected on it too.
         records: the most records to keep.
@@ -159,7 +162,7 @@ def dropout_sgd(
         checked(problem, w0),
         as_scalar("step_size", step_size) if fixed else step_size,
         as_constraint(constraint),
-        optimizer=optimizer,
+        optimizer=as_optimizer(optimizer),
         batch_size=as_batch_size(batch_size),
         steps=as_count("steps", steps, least=0),
         records=as_count("records", records, least=2),

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int32, UInt32
 
 from jaxdrop.filters.interface import AbstractSited, Masks, Moments
 from jaxdrop.filters.sites import Group, Layout, as_groups
+from jaxdrop.numerics import coins
 from jaxdrop.numerics.checks import as_count, as_floats, as_scalar, is_concrete
 
 
@@ -39,13 +40,12 @@ class AbstractCoins(AbstractSited):
 
     def factors(self, words: UInt32[Array, " words"], layout: Layout) -> Float[Array, " n"]:
         keep_prob = probability(self.keep_prob, layout.dtype)
-        # On 31 bits, so that a threshold for keep_prob = 1 exists.
-        kept = (words >> 1) < (keep_prob * 2.0**31).astype(jnp.uint32)
+        kept = coins.kept(words, keep_prob)
         factor = self.mean_and_spread(layout)[0] / keep_prob
         return self._on_units(jnp.where(kept, factor, 0 * factor))  # a NaN must survive
 
-    def _on_units(self, coins: Float[Array, " words"]) -> Float[Array, " n"]:
-        return coins
+    def _on_units(self, values: Float[Array, " words"]) -> Float[Array, " n"]:
+        return values
 
     def keep_probs(self, layout: Layout) -> Float[Array, " words"]:
         keep_prob = probability(self.keep_prob, layout.dtype)
@@ -68,9 +68,8 @@ class AbstractCoins(AbstractSited):
         self, index: Int32[Array, ""], layout: Layout
     ) -> tuple[UInt32[Array, " words"], Float[Array, ""]]:
         keep_prob = self.keep_probs(layout)
-        kept = (index >> jnp.arange(len(keep_prob), dtype=jnp.int32)) & 1 == 1
-        words = jnp.where(kept, np.uint32(0), np.uint32(2**32 - 1))
-        return words, jnp.prod(jnp.where(kept, keep_prob, 1 - keep_prob))
+        words = coins.outcome(index, len(keep_prob))
+        return words, coins.chance(words, keep_prob)
 
 
 class AbstractBernoulli(AbstractCoins):
@@ -163,8 +162,8 @@ class DropBlock(AbstractCoins):
             )
         return blocks
 
-    def _on_units(self, coins: Float[Array, " words"]) -> Float[Array, " n"]:
-        return jnp.repeat(coins, self.size)
+    def _on_units(self, values: Float[Array, " words"]) -> Float[Array, " n"]:
+        return jnp.repeat(values, self.size)
 
     def moments(self, layout: Layout) -> list[Moments]:
         def of(group: Group, blocks: int) -> Moments:

@@ -9,7 +9,7 @@ from jaxdrop.filters.interface import AbstractFilter, Masks
 from jaxdrop.filters.sites import Layout
 from jaxdrop.numerics.checks import as_callable
 from jaxdrop.numerics.derivatives import constant
-from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION
+from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION, key_like
 
 
 def _as_masks(masks: Any) -> Masks:
@@ -42,7 +42,7 @@ class Custom(AbstractFilter):
         return 2
 
     def masks(self, words: UInt32[Array, " words"], layout: Layout) -> Masks:
-        key = jax.random.wrap_key_data(words, impl=KEY_IMPLEMENTATION)
+        key = key_like(layout.key, jax.random.wrap_key_data(words, impl=KEY_IMPLEMENTATION))
         return _as_masks(self.sample(key, constant(layout.weights), layout.example))
 
     def mean_masks(self, layout: Layout) -> Masks:

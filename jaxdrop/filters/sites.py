@@ -19,6 +19,7 @@ class Site(NamedTuple):
     axis: int | None
 
 
+_OWN_LAYERS = "Or put the library's own Dropout layers in the model, and give filter=None"
 # The sites of a group consume the same units, and share one mask.
 Group = tuple[Site, ...]
 
@@ -30,11 +31,13 @@ class Architecture(NamedTuple):
         matrices: the leaves that are weights proper, as opposed to biases and norms.
         inputs: the input axis of each layer whose layout is known.
         hidden: the groups of sites that consume hidden units, or why they are unknown.
+        obstacles: for each other matrix, why no mask on it is a dropout layer before it.
     """
 
     matrices: tuple[str, ...]
     inputs: tuple[Site, ...]
     hidden: tuple[Group, ...] | str
+    obstacles: tuple[tuple[str, str], ...] = ()
 
 
 def chain(matrices: tuple[str, ...], first_hidden: int = 1) -> Architecture:
@@ -68,11 +71,15 @@ def as_groups(sites: Any) -> tuple[Group, ...] | None:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What a filter can see: the weights, one example, and the model's architecture."""
+    """What a filter can see: the weights, one example, and the model's architecture.
+
+    A key for a user's function gets the implementation of `key`, or else JAX's default.
+    """
 
     weights: Any
     example: Any
     architecture: Architecture
+    key: Any = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -122,8 +129,10 @@ class Layout:
         for site in self.architecture.inputs:
             if site.leaf == leaf:
                 return site
+        reason = dict(self.architecture.obstacles).get(leaf, "is no matrix")
         raise ValueError(
-            f"cannot tell which axis of {leaf!r} is its input; give sites={{{leaf!r}: axis}}"
+            f"cannot tell which axis of {leaf!r} to mask: it {reason}. For one mask along an "
+            f"axis, shared by all its uses, give sites={{{leaf!r}: axis}}. {_OWN_LAYERS}"
         )
 
     def _along(self, group: Group) -> Group:
@@ -144,9 +153,9 @@ class Layout:
         if groups is None and units:
             if isinstance(self.architecture.hidden, str):
                 raise ValueError(
-                    f"cannot tell where the hidden units are: {self.architecture.hidden}. Give "
-                    "the filter sites={leaf: input axis} for each layer that consumes them, "
-                    f"among {self.shapes}"
+                    f"cannot tell where the hidden units are: {self.architecture.hidden}. For "
+                    "one mask that all uses of a layer share, give the filter sites={leaf: input "
+                    f"axis}}, among {self.shapes}. {_OWN_LAYERS}"
                 )
             return self.architecture.hidden
         if groups is None:

@@ -19,6 +19,11 @@ class Average(NamedTuple):
     mean: Any
     squares: Any
 
+    @classmethod
+    def empty(cls, like: Any) -> "Average":
+        zeros = jax.tree.map(jnp.zeros_like, like)
+        return cls(jnp.int32(0), zeros, zeros)
+
     def standard_error(self) -> Any:
         """With `n - 3` for `n - 1` it has the spread of Student's t, so 1.96 of it cover 95%."""
 
@@ -43,22 +48,23 @@ class Average(NamedTuple):
         )
 
 
-def average(
+def accumulate[Total: Any](
     replicate: Callable[[Array], Any],
     count: int,
     most: int,
-    *,
-    again: Callable[[Average], Array] | None = None,
-) -> Average:
-    """Average `replicate(index)` over `count` indices, at `most` at a time.
+    empty: Callable[[Any], Total],
+    again: Callable[[Total], Array] | None = None,
+) -> Total:
+    """Include `replicate(index)` for `count` indices, at `most` at a time, as an `Average` does.
 
-    With `again`, go on in rounds of `count` while it holds.
+    `empty` makes the start from one replicate's shapes. With `again`, go on in rounds of `count`
+    while it holds.
     """
     replicate = jax.jit(replicate)  # traced once, for its shape and for the loop
     number, size = chunks.split(count, most)
 
-    def one_round(before: Average) -> Average:
-        def add(chunk: Array, current: Average) -> Average:
+    def one_round(before: Total) -> Total:
+        def add(chunk: Array, current: Total) -> Total:
             found = chunks.evaluate(
                 lambda index, _: replicate(before.replicates + index), count, size, chunk
             )
@@ -66,11 +72,10 @@ def average(
 
         return jax.lax.fori_loop(0, number, jax.checkpoint(add, prevent_cse=False), before)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(replicate, jnp.int32(0)))
-    empty = Average(jnp.int32(0), zeros, zeros)
+    start = empty(jax.eval_shape(replicate, jnp.int32(0)))
     if again is None:
-        return one_round(empty)
-    return jax.lax.while_loop(lambda a: (a.replicates == 0) | again(a), one_round, empty)
+        return one_round(start)
+    return jax.lax.while_loop(lambda a: (a.replicates == 0) | again(a), one_round, start)
 
 
 def mean_and_variance(

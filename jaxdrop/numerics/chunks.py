@@ -51,8 +51,10 @@ def sum_over(function: Item, count: int, most: int, data: Any = None) -> Array:
     return jnp.sum(jax.lax.map(jax.checkpoint(partial_sum, prevent_cse=False), indices), axis=0)
 
 
-def map_over(function: Callable[[Array], Any], rows: Array, most: int) -> Any:
-    """`vmap(function)(rows)`."""
+def map_over(
+    function: Callable[[Array], Any], rows: Array, most: int, *, checkpoint: bool = False
+) -> Any:
+    """`vmap(function)(rows)`. With `checkpoint`, its reverse derivative is chunked too."""
     count = len(rows)
     chunks, size = split(count, most)
 
@@ -67,4 +69,5 @@ def map_over(function: Callable[[Array], Any], rows: Array, most: int) -> Any:
 
     if chunks == 1:
         return of(0)
-    return jax.tree.map(joined, jax.lax.map(of, jnp.arange(chunks, dtype=jnp.int32)))
+    each = jax.checkpoint(of, prevent_cse=False) if checkpoint else of
+    return jax.tree.map(joined, jax.lax.map(each, jnp.arange(chunks, dtype=jnp.int32)))

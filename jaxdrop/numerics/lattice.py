@@ -28,6 +28,16 @@ def fast_key(key: PRNGKeyArray) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=KEY_IMPLEMENTATION)
 
 
+def key_like(like: PRNGKeyArray | None, key: PRNGKeyArray) -> PRNGKeyArray:
+    """A key derived from `key`, with the implementation of `like` or else JAX's default.
+
+    Users' code gets such keys, since some samplers, as `poisson`, need threefry.
+    """
+    like = jax.random.key(0) if like is None else like
+    data = jax.random.bits(key, jax.random.key_data(like).shape, jnp.uint32)
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like))
+
+
 def lattice_sizes(samples: int) -> tuple[int, int]:
     """How many lattices, of how many points, cover `samples`.
 

@@ -1,15 +1,16 @@
 """Users' weights: any pytree of arrays, an Equinox model or a Flax NNX model."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
+import optax
 from jaxtyping import PRNGKeyArray
 
-from jaxdrop.numerics import trees
+from jaxdrop.numerics import tracing, trees
 from jaxdrop.numerics.checks import as_floats
 
 
@@ -25,6 +26,7 @@ class Leaf(NamedTuple):
     name: str
     value: Any
     ancestors: tuple[Any, ...]
+    is_state: bool
 
     def innermost(self, kinds: tuple[type, ...]) -> Any:
         return next((node for node in reversed(self.ancestors) if isinstance(node, kinds)), None)
@@ -39,8 +41,7 @@ class Leaf(NamedTuple):
 
     @property
     def trainable(self) -> bool:
-        state = self.variable is not None and not isinstance(self.variable, flax_types("Param"))
-        return eqx.is_inexact_array(self.value) and not state
+        return eqx.is_inexact_array(self.value) and not self.is_state
 
     @property
     def is_key(self) -> bool:
@@ -49,20 +50,33 @@ class Leaf(NamedTuple):
         )
 
 
-def _walk(node: Any, names: tuple[str, ...], ancestors: tuple[Any, ...]) -> Iterator[Leaf]:
+def _holds_state(node: Any, name: str, child: Any) -> bool:
+    """Whether a library keeps this child of `node` apart from the parameters."""
+    if isinstance(node, Mapping) and "flax.linen" in sys.modules:
+        collections = isinstance(node.get("params"), Mapping) and isinstance(child, Mapping)
+        return collections and name != "params"
+    if isinstance(node, flax_types("Variable")):
+        return not isinstance(node, flax_types("Param"))
+    return isinstance(node, eqx.nn.State | eqx.nn.StateIndex)
+
+
+def _walk(
+    node: Any, names: tuple[str, ...], ancestors: tuple[Any, ...], is_state: bool
+) -> Iterator[Leaf]:
     for path, child in jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node):
         if not path:
-            yield Leaf(".".join(names), child, ancestors)
+            yield Leaf(".".join(names), child, ancestors, is_state)
         else:
+            name = jax.tree_util.keystr(path, simple=True)
             # A Flax variable stands for its value.
-            wrapper = isinstance(node, flax_types("Variable"))
-            name = () if wrapper else (jax.tree_util.keystr(path, simple=True),)
-            yield from _walk(child, names + name, (*ancestors, node))
+            below = names if isinstance(node, flax_types("Variable")) else (*names, name)
+            state = is_state or _holds_state(node, name, child)
+            yield from _walk(child, below, (*ancestors, node), state)
 
 
 def leaves(tree: Any) -> list[Leaf]:
     """The leaves of `tree`, in JAX's order."""
-    return list(_walk(tree, (), ()))
+    return list(_walk(tree, (), (), False))
 
 
 def map_leaves(function: Callable[[Leaf], Any], tree: Any) -> Any:
@@ -77,6 +91,17 @@ def trainable(w: Any) -> Any:
 def frozen(w: Any) -> Any:
     """The rest of `w`: functions, settings, batch statistics and random state."""
     return map_leaves(lambda leaf: None if leaf.trainable else leaf.value, w)
+
+
+def among(tree: Any, parameters: Any, w: Any) -> Any:
+    """The parameters of `tree`, which is shaped like `w`, that `parameters` has too."""
+    held = {leaf.name for leaf in leaves(w)} - {leaf.name for leaf in leaves(parameters)}
+    return map_leaves(lambda leaf: None if leaf.name in held else leaf.value, trainable(tree))
+
+
+def padded(direction: Any, w: Any) -> Any:
+    """A direction in some parameters of `w`, as a model that is zero in the others."""
+    return eqx.combine(direction, optax.tree.zeros_like(trainable(w)), frozen(w))
 
 
 def copy(w: Any) -> Any:
@@ -106,6 +131,21 @@ def refuse_batch_statistics(before: Any, after: Any) -> None:
             raise ValueError(
                 f"the BatchNorm that holds {leaf.name} is in training mode, but the model sees one "
                 "example at a time; set its use_running_average to True"
+            )
+
+
+def has_keys(w: Any) -> bool:
+    return any(leaf.is_key for leaf in leaves(w))
+
+
+def refuse_random(function: Callable[[Any], Any], w: Any) -> None:
+    """With the keys that it happens to hold, a model's dropout would give one mask's result."""
+    if has_keys(w):
+        closed = eqx.filter_make_jaxpr(lambda w: function(copy(w)))(w)[0]
+        if tracing.draws_random_bits(closed.jaxpr.eqns):
+            raise ValueError(
+                "the model draws random masks, as a Dropout layer does in training mode; "
+                "call its eval(), or pose it as a Network with filter=None"
             )
 
 
@@ -140,10 +180,10 @@ def as_parameters(w: Any, like: Any = None) -> Any:
     return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, w)
 
 
-def as_direction(direction: Any, w: Any) -> Any:
-    """`direction` with the structure and dtype of the parameters of `w`."""
-    given = jax.tree.leaves(trainable(as_parameters(direction)))
-    needed, structure = jax.tree.flatten(trainable(w))
+def as_direction(direction: Any, parameters: Any, w: Any) -> Any:
+    """`direction` with the structure and dtype of these `parameters` of `w`."""
+    given = jax.tree.leaves(among(as_parameters(direction), parameters, w))
+    needed, structure = jax.tree.flatten(parameters)
     found, expected = ([leaf.shape for leaf in side] for side in (given, needed))
     if found != expected:
         raise ValueError(f"direction must be shaped like the weights, {expected}, not {found}")

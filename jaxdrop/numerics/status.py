@@ -103,7 +103,10 @@ _MESSAGES = {
         "sampling lifted the zero eigenvalues, or moved the minimizer, by more than the rate "
         "can bear; use an exact risk, or more samples and the limit of this sampled problem's flow"
     ),
-    Status.TOO_FEW_SAMPLES: "the precision was not reached; raise samples, or ask for less",
+    Status.TOO_FEW_SAMPLES: (
+        "the precision was not reached, or masks too rare for these samples may carry the mean; "
+        "raise samples, ask for less, or use an exact risk"
+    ),
     Status.NOT_A_SYMMETRY: (
         "the Hessian is not zero along a direction given as a symmetry, or rescaling a hidden "
         "unit changes the loss"

@@ -12,8 +12,9 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.derivatives import in_any_mode
 from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
 from jaxdrop.problems.curvature.hessian import AbstractHessian
 from jaxdrop.problems.curvature.products import Operator, Vector, with_rounding
@@ -83,7 +84,8 @@ class AbstractCoordinates(eqx.Module):
 
 
 def _gradient(coordinates: "Coordinates", state: Any) -> Any:
-    return jax.grad(lambda state: coordinates.problem.risk(coordinates.expand(state)))(state)
+    risk = in_any_mode(lambda state: coordinates.problem.risk(coordinates.expand(state)), state)
+    return jax.grad(risk)(state)
 
 
 class Coordinates(AbstractCoordinates):
@@ -106,4 +108,5 @@ class Coordinates(AbstractCoordinates):
 
 
 def plain_coordinates(problem: Any, w: Any) -> tuple[Coordinates, Any]:
-    return Coordinates(problem, models.frozen(w)), models.trainable(w)
+    state, rest = problem.partition(w)
+    return Coordinates(problem, rest), state

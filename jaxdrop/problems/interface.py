@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics import models
+from jaxdrop.numerics import models, selection
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import finite
 from jaxdrop.problems.coordinates import AbstractCoordinates, Span, plain_coordinates
@@ -63,6 +63,10 @@ class AbstractProblem(eqx.Module):
     def check(self, w: Any) -> Any:
         """`w` as the kernels need it; a `ValueError` if it does not fit this problem."""
         return models.as_parameters(w)
+
+    def partition(self, w: Any) -> tuple[Any, Any]:
+        """The parameters that are trained and the rest of `w`, as `equinox.partition` gives."""
+        return selection.partition(w)
 
     def network(self, w: Any) -> Any:
         """The `Network` with this risk, which gives the loss under a random mask."""

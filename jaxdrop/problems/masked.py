@@ -1,5 +1,6 @@
 """A network's loss under one mask, under a lattice of masks, and under all masks."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable
@@ -13,10 +14,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 from jaxdrop.filters.interface import Masks
 from jaxdrop.filters.layers import infer_architecture
 from jaxdrop.filters.sites import Layout
-from jaxdrop.numerics import chunks, models, tracing
+from jaxdrop.numerics import chunks, coins, models, tracing
 from jaxdrop.numerics.checks import as_count
-from jaxdrop.numerics.derivatives import without_derivative
-from jaxdrop.numerics.lattice import KEY_IMPLEMENTATION, Lattice, draw_lattice, fast_key
+from jaxdrop.numerics.derivatives import in_any_mode, without_derivative
+from jaxdrop.numerics.lattice import Lattice, draw_lattice, fast_key, key_like
+from jaxdrop.numerics.own_coins import OwnCoins, find_coins
 from jaxdrop.problems.chunk_sizes import measure
 
 # The most evaluations of the loss, masks times examples, that an enumeration may take.
@@ -36,7 +38,7 @@ def as_batch_size(batch_size: Any) -> int | None:
 
 def _any_key() -> PRNGKeyArray:
     """For a loss that takes a key, where no value drawn from it is used."""
-    return jax.random.wrap_key_data(jnp.zeros(2, jnp.uint32), impl=KEY_IMPLEMENTATION)
+    return jax.random.key(0)
 
 
 class MaskedLoss:
@@ -52,19 +54,43 @@ class MaskedLoss:
             raise ValueError("this problem has no examples, so it takes no batch_size")
         self.batch_size, batch = batch_size, batch_size or self.examples
         example = jax.tree.map(lambda leaf: leaf[0], network.data)
-        arrays, rest = eqx.partition(w, eqx.is_array)
-        jaxpr = jax.make_jaxpr(
-            lambda arrays, example, key: self._loss(eqx.combine(arrays, rest), example, key)
-        )(arrays, example, _any_key()).jaxpr
+        self._traced = self._trace(w, example, _any_key())[0]
+        jaxpr = self._traced.jaxpr
         graph = tracing.operations(jaxpr)
 
-        keyed = network.takes_key or any(leaf.is_key for leaf in models.leaves(w))
-        self.draws_its_own = keyed and tracing.draws_random_bits(jaxpr)
-        self.layout = Layout(w, example, network.architecture or infer_architecture(w, graph))
-        self.words = self.filter.word_count(self.layout)
+        keyed = network.takes_key or models.has_keys(w)
+        self.draws_its_own = keyed and tracing.draws_random_bits(jaxpr.eqns)
+        self._reverse_only = tracing.has_custom_vjp(jaxpr.eqns)
+        architecture = network.architecture or infer_architecture(w, len(jaxpr.invars), graph)
+        self.layout = Layout(w, example, architecture)
+        # The filter's words come first, and then those of any own coins.
+        self.words = self._filter_words = self.filter.word_count(self.layout)
+        self.own_coins: OwnCoins | None = None
         words = jax.ShapeDtypeStruct((self.words,), jnp.uint32)
         masks = jax.eval_shape(lambda words: self.filter.masks(words, self.layout), words)
         self.chunk_sizes = measure(graph, self.layout, masks, batch, network.per_example)
+
+    def _trace(self, *arguments: Any) -> tuple[Any, list[Any]]:
+        """The jaxpr of the loss, and its inputs."""
+        arrays, rest = eqx.partition(arguments, eqx.is_array)
+        traced = jax.make_jaxpr(lambda arrays: self._loss(*eqx.combine(arrays, rest)))(arrays)
+        return traced, jax.tree.leaves(arrays)
+
+    def with_own_coins(self) -> "MaskedLoss":
+        """The model's own dropout layers then take words as a filter does, if they can."""
+        other = copy.copy(self)
+        if self.draws_its_own and (found := find_coins(self._traced)):
+            other.own_coins, other.words = found, self._filter_words + len(found.keep_probs)
+        return other
+
+    def keep_probs(self) -> Float[Array, " words"] | None:
+        """`None` unless each word is a coin."""
+        try:
+            keep_probs = self.filter.keep_probs(self.layout)
+        except ValueError:
+            return None
+        own = () if self.own_coins is None else self.own_coins.keep_probs
+        return jnp.concatenate([keep_probs, jnp.asarray(own, keep_probs.dtype)])
 
     def _loss(self, w: Any, example: Any, key: PRNGKeyArray) -> Float[Array, ""]:
         own_key, loss_key = jax.random.split(key)
@@ -83,18 +109,49 @@ class MaskedLoss:
 
     def draw(self, key: PRNGKeyArray) -> Masks:
         """One draw of the filter, for the weights and the example that this was fitted to."""
-        return self.filter.masks(draw_lattice(fast_key(key), self.words, 1).point(0), self.layout)
+        words = draw_lattice(fast_key(key), self.words, 1).point(0)
+        return self.filter.masks(words, dataclasses.replace(self.layout, key=key))
 
-    def _over_examples(
-        self, w: Any, words: Callable[[Array], Array], key: PRNGKeyArray, data: Any
+    def _own_key(self, key: PRNGKeyArray) -> PRNGKeyArray:
+        return key_like(self.layout.key, key) if self.draws_its_own else key
+
+    def _under(self, words: Array, w: Any, example: Any, key: PRNGKeyArray) -> tuple[Array, Any]:
+        """One example's loss, and for an outcome the chance of its own coins."""
+        filtered = self.masks(words[: self._filter_words], w, example).apply(w, example)
+        if self.own_coins is None:
+            return self._loss(*filtered, key), 1
+        own = words[self._filter_words :]
+        (loss,), chance = self.own_coins.evaluate(*self._trace(*filtered, _any_key()), own)
+        return loss, chance
+
+    def _differentiable(self, loss: Callable[[Any], Array], w: Any) -> Array:
+        if not self._reverse_only:
+            return loss(w)
+        arrays, rest = eqx.partition(w, eqx.is_inexact_array)
+        return in_any_mode(lambda arrays: loss(eqx.combine(arrays, rest)), arrays)(arrays)
+
+    def over_examples(
+        self,
+        w: Any,
+        words: Callable[[Array], Array],
+        key: PRNGKeyArray,
+        data: Any,
+        weighted: bool = False,
     ) -> Float[Array, ""]:
-        # Under vmap, masks that do not depend on the example are formed once.
-        def loss(index: Array, example: Any) -> Float[Array, ""]:
-            masked = self.masks(words(index), w, example).apply(w, example)
-            return self._loss(*masked, jax.random.fold_in(key, index))
+        """The mean loss, each under `words(index)`; if `weighted`, times its own coins' chance."""
+        count, key = self.batch_size or self.examples, self._own_key(key)
 
-        count = self.batch_size or self.examples
-        return chunks.sum_over(loss, count, self.chunk_sizes.examples, data) / count
+        def total(w: Any) -> Float[Array, ""]:
+            # Under vmap, masks that do not depend on the example are formed once.
+            def loss(index: Array, example: Any) -> Float[Array, ""]:
+                value, chance = self._under(
+                    words(index), w, example, jax.random.fold_in(key, index)
+                )
+                return value * chance if weighted and self.own_coins else value
+
+            return chunks.sum_over(loss, count, self.chunk_sizes.examples, data)
+
+        return self._differentiable(total, w) / count
 
     def unmasked(self, w: Any, index: Array) -> Float[Array, ""]:
         """The loss of one example, without masks."""
@@ -104,7 +161,8 @@ class MaskedLoss:
         """The loss of one example under the mask that `key` gives, without the penalty."""
         example, key = jax.tree.map(lambda leaf: leaf[index], self.network.data), fast_key(key)
         words = draw_lattice(jax.random.fold_in(key, 0), self.words, 1).point(0)
-        return self._loss(*self.masks(words, w, example).apply(w, example), key)
+        key = self._own_key(key)
+        return self._differentiable(lambda w: self._under(words, w, example, key)[0], w)
 
     def penalty(self, w: Any) -> Array | int:
         return 0 if self.network.penalty is None else as_loss("penalty", self.network.penalty(w))
@@ -112,26 +170,32 @@ class MaskedLoss:
     def enumerated(self, w: Any) -> Float[Array, ""]:
         """The exact risk."""
         advice = "use estimate_risk, or sampled(key, problem) for the verbs that take no key"
-        if self.draws_its_own:
-            raise ValueError(f"the model draws masks of its own, which cannot be listed; {advice}")
-        count = self.filter.outcome_count(self.layout)
-        if count * self.examples > MAX_EVALUATIONS:
+        if self.draws_its_own and self.own_coins is None:
+            raise ValueError(
+                "the model draws random numbers of its own that cannot be listed, as independent "
+                f"calls of jax.random.bernoulli can; put it in evaluation mode, or {advice}"
+            )
+        own, filtered = self.words - self._filter_words, self.filter.outcome_count(self.layout)
+        if (count := filtered << own) * self.examples > MAX_EVALUATIONS:
+            mode = "put the model in evaluation mode, or " if own else ""
             raise ValueError(
                 f"enumerating 2^{math.log2(count):,.0f} masks on {self.examples:,} example(s) is "
-                f"over the limit of 2^{math.log2(MAX_EVALUATIONS):.0f} evaluations; {advice}"
+                f"over the limit of 2^{math.log2(MAX_EVALUATIONS):.0f} evaluations; {mode}{advice}"
             )
 
         def term(index: Array, _: None) -> Float[Array, ""]:
-            words, chance = self.filter.outcome(index, self.layout)
-            loss = self._over_examples(w, lambda _: words, _any_key(), self.network.data)
+            words, chance = self.filter.outcome(index >> own, self.layout)
+            words = jnp.concatenate([words, coins.outcome(index, own)])
+            loss = self.over_examples(w, lambda _: words, _any_key(), self.network.data, True)
             return chance.astype(loss.dtype) * loss
 
         return chunks.sum_over(term, count, self.chunk_sizes.masks) + self.penalty(w)
 
-    def for_sampling(self) -> "MaskedLoss":
-        """The derivative through a coin's threshold would be silently wrong, so it is refused."""
+    def for_sampling(self, key: PRNGKeyArray) -> "MaskedLoss":
+        """For the user's `key`. A derivative through a coin's threshold would be silently wrong."""
         reason = "a sampled risk has no derivative with respect to its filter; use an exact risk"
         self.filter = without_derivative(self.network.filter, reason)
+        self.layout = dataclasses.replace(self.layout, key=key)
         return self
 
     def lattice(self, key: PRNGKeyArray, points: int) -> Lattice | None:
@@ -157,12 +221,5 @@ class MaskedLoss:
             own = draw_lattice(jax.random.fold_in(mask_key, example), self.words, points)
             return own.point(point)
 
-        loss = self._over_examples(w, words, jax.random.fold_in(own_key, point), data)
+        loss = self.over_examples(w, words, jax.random.fold_in(own_key, point), data)
         return loss + self.penalty(w)
-
-    def lattice_mean(
-        self, w: Any, key: PRNGKeyArray, shared: Lattice | None, points: int, chunk: int
-    ) -> Float[Array, ""]:
-        """An unbiased estimate of the risk from `points` stratified masks."""
-        total = chunks.sum_over(lambda i, _: self.sample(w, key, shared, points, i), points, chunk)
-        return total / points

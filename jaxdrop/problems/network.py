@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxdrop.filters.interface import AbstractFilter, as_filter
 from jaxdrop.filters.mixture import Mixture
 from jaxdrop.filters.sites import Architecture
-from jaxdrop.numerics import models
+from jaxdrop.numerics import models, selection
 from jaxdrop.numerics.checks import as_callable, finite
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.masked import MaskedLoss, as_loss
@@ -36,8 +36,9 @@ def as_examples(data: Any) -> Any:
 class Network(AbstractProblem):
     """The risk `D(W) = E mean over examples of loss(F * W, example) + penalty(W)`.
 
-    `risk` sums over all masks F, and refuses if they are too many. Then use `estimate_risk`,
-    `dropout_sgd`, or `sampled` for the verbs that take no key.
+    `risk` sums over all masks F, those of the model's own dropout layers too, and refuses if they
+    are too many. Then use `estimate_risk`, `dropout_sgd`, or `sampled` for the verbs that take no
+    key.
 
     Attributes:
         loss: `loss(weights, example)`, a scalar for one example; without data, `loss(weights)`.
@@ -48,6 +49,9 @@ class Network(AbstractProblem):
         per_example: draw masks for each example, as frameworks do, and not once a batch.
             The risk is the same, the variance is lower, and a draw costs more.
         penalty: a term on the unmasked weights, such as weight decay.
+        trainable: the parameters that are trained, by default all: names of leaves or layers, a
+            pytree of booleans as for `equinox.partition` or `optax.masked`, or a filter of Flax
+            NNX. The others stay as they are, and a filter still masks them.
         architecture: the layers, for a problem that knows them; by default they are inferred.
         pooled: a `Network` on fewer examples with the same mean loss under every mask, if there
             is one. It serves where a step takes all the examples.
@@ -62,6 +66,7 @@ class Network(AbstractProblem):
     filter: AbstractFilter
     penalty: Any
     per_example: bool = eqx.field(static=True)
+    trainable: Any = eqx.field(static=True)
     takes_key: bool = eqx.field(static=True)
     architecture: Architecture | None = eqx.field(static=True)
     pooled: "Network | None"
@@ -74,6 +79,7 @@ class Network(AbstractProblem):
         filter: Any,
         per_example: bool = False,
         penalty: Any = None,
+        trainable: Any = None,
         architecture: Architecture | None = None,
         pooled: "Network | None" = None,
     ) -> None:
@@ -82,6 +88,7 @@ class Network(AbstractProblem):
         self.filter = Mixture() if filter is None else as_filter(filter)
         self.penalty = None if penalty is None else as_callable("penalty", penalty)
         self.per_example = bool(per_example) and data is not None
+        self.trainable = selection.as_selection(trainable)
         self.takes_key = "key" in inspect.signature(loss).parameters
         self.architecture, self.pooled = architecture, pooled
 
@@ -93,15 +100,18 @@ class Network(AbstractProblem):
             raise ValueError(f"batch_size is {batch_size:,}, but there are only {count:,} examples")
         return self
 
+    def partition(self, w: Any) -> tuple[Any, Any]:
+        return selection.partition(w, self.trainable)
+
     def risk(self, w: Any) -> Float[Array, ""]:
-        return MaskedLoss(self, w).enumerated(w)
+        return MaskedLoss(self, w).with_own_coins().enumerated(w)
 
     def network(self, w: Any) -> "Network":
         return self
 
 
 class Unmasked(AbstractProblem):
-    """A plain function of the weights, as a problem."""
+    """A plain function of the weights, as a problem: its mean, if they hold random layers."""
 
     loss: Any
 
@@ -109,4 +119,6 @@ class Unmasked(AbstractProblem):
         self.loss = as_callable("loss", loss)
 
     def risk(self, w: Any) -> Float[Array, ""]:
+        if models.has_keys(w):
+            return Network(self.loss, filter=None).risk(w)
         return as_loss("loss", self.loss(models.copy(w)))

@@ -19,8 +19,8 @@ from jaxdrop.problems.curvature.analysis import Analysis
 from jaxdrop.problems.curvature.interface import Curvature, HessianAt
 from jaxdrop.problems.interface import AbstractProblem, as_problem, shaped
 from jaxdrop.problems.masked import MaskedLoss
-from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Quantity, Sampling, as_sampling
 from jaxdrop.problems.results import with_sampling_error
+from jaxdrop.problems.sampling import DEFAULT_SAMPLES, Quantity, Sampling, as_sampling
 
 _STANDARD_ERRORS = 3.5
 # Fresh masks only judge a rate, but too few of them would judge badly.
@@ -39,15 +39,19 @@ class Sampled(AbstractProblem):
     def check(self, w: Any) -> Any:
         return shaped(self.problem, w)
 
+    def partition(self, w: Any) -> tuple[Any, Any]:
+        return self.problem.partition(w)
+
     def network(self, w: Any) -> Any:
         return self.problem.network(w)
 
     def _masked(self, w: Any) -> MaskedLoss:
-        return MaskedLoss(self.network(w), w)
+        return MaskedLoss(self.network(w), w).with_own_coins()
 
     def risk(self, w: Any) -> Float[Array, ""]:
-        number, _, at_once, _, risk = self.sampling.lattices(self.key, self._masked(w))
-        return chunks.sum_over(functools.partial(risk, w), number, at_once, self.drawn) / number
+        lattices = self.sampling.lattices(self.key, self._masked(w))
+        risk, number = functools.partial(lattices.risk, w), lattices.number
+        return chunks.sum_over(risk, number, lattices.at_once, self.drawn) / number
 
     def _with_lattices(self, w: Any) -> "Sampled":
         """Or each gradient would draw and compile them anew."""
@@ -86,9 +90,9 @@ class _SampledCurvature(Curvature):
         To first order they give the eigenvalue `v'Hv - a.g`, with `a = H^+ grad(v'Hv)`.
         """
         coordinates, state = self.problem.coordinates(self.w, Span.ALL)
-        mode = models.trainable(direction)
+        mode = models.among(direction, state, self.w)
         mode = optax.tree.scale(1 / optax.tree.norm(mode), mode)
-        third = jax.jvp(lambda x: coordinates.hessian_times(x, mode), (state,), (mode,))[1]
+        image, third = jax.jvp(lambda x: coordinates.hessian_times(x, mode), (state,), (mode,))
         # The small shift stands in for the pseudo-inverse: no mask has a slope along a symmetry.
         lever, _ = cg(
             lambda x: optax.tree.add_scale(coordinates.hessian_times(state, x), value / 100, x),
@@ -101,8 +105,10 @@ class _SampledCurvature(Curvature):
             gradient, image = jax.jvp(jax.grad(risk), (state,), (mode,))
             return optax.tree.vdot(mode, image) - optax.tree.vdot(lever, gradient)
 
+        # Not `value`, or the error would grow to cover whatever is wrong with that.
+        own = optax.tree.vdot(mode, image)
         fresh, error = self._on_fresh_masks(eigenvalue)
-        return jnp.abs(fresh - value) + _STANDARD_ERRORS * error
+        return jnp.abs(fresh - own) + _STANDARD_ERRORS * error
 
     def _stationary_within_error(self) -> Bool[Array, ""]:
         gradient, error = self._on_fresh_masks(lambda risk, state: jax.grad(risk)(state))
@@ -138,9 +144,12 @@ def sampled(
 ) -> Sampled:
     """`problem` on a fixed set of masks: a smooth risk, for the verbs that take no key.
 
-    Its risk is the value of `estimate_risk` with the same key. A finite set of masks lifts the
-    zero eigenvalues of the true risk, so each rate is tried on fresh masks. It then has a
-    `sampling_error`, or the status `LIFTED_BY_SAMPLING` if that is over a third of it.
+    Under a filter, its risk is the value of `estimate_risk` with the same key. A model's own
+    dropout layers are drawn as a filter is: once for all the examples, unless `per_example`.
+
+    A finite set of masks lifts the zero eigenvalues of the true risk, so each rate is tried on
+    fresh masks. It then has a `sampling_error`, or the status `LIFTED_BY_SAMPLING` if that is over
+    a third of it.
 
     >>> fixed = jd.sampled(key, problem, samples=1024)
     >>> print(abs(jd.risk(fixed, w) - jd.risk(problem, w)) < 0.01)

@@ -39,7 +39,8 @@ def _rayleigh_quotient_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     problem, w = without_derivative((problem, w), "a rate has first derivatives only")
 
     def quotient(problem: AbstractProblem, w: Any) -> Float[Array, ""]:
-        (coordinates, state), mode = problem.coordinates(w, Span.ALL), models.trainable(direction)
+        coordinates, state = problem.coordinates(w, Span.ALL)
+        mode = models.among(direction, state, w)
         return optax.tree.vdot(mode, coordinates.hessian_times(state, mode))
 
     return value, eqx.filter_jvp(quotient, (problem, w), tuple(tangents[1:3]))[1]

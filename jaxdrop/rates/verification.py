@@ -43,8 +43,9 @@ class Verification(Result):
         linearised: whether that was timed under the linearised flow: in float32, or if very slow.
         window_fit: the published estimate. It is NaN for a run that starts at its limit.
         difference: `|simulated - eigenvalue| / eigenvalue`.
-        agrees: whether that is within the tolerance, plus both sampling errors if there are any.
-            Disagreement is a finding, not a failure.
+        detectable: the least `difference` that counts as a disagreement: the tolerance, plus the
+            sampling error of the difference if the masks are sampled.
+        agrees: whether `difference` is within that. Disagreement is a finding, not a failure.
         run: the flow's `Trajectory`.
     """
 
@@ -54,6 +55,7 @@ class Verification(Result):
     linearised: Bool[Array, ""]
     window_fit: Float[Array, ""]
     difference: Float[Array, ""]
+    detectable: Float[Array, ""]
     agrees: Bool[Array, ""]
     rate: Rate
     run: Trajectory
@@ -85,14 +87,17 @@ class Verification(Result):
 def compare(run: Trajectory, rate: Rate, simulated: SimulatedRate, tolerance: Any) -> Verification:
     difference = jnp.abs(simulated.value - rate.value) / rate.value
     errors = jax.tree.leaves((rate.sampling_error, simulated.sampling_error))
-    allowed = jnp.asarray(tolerance, difference.dtype) + sum(errors) / rate.value
+    # The two sets of masks are independent.
+    sampling = sum((error / rate.value) ** 2 for error in errors) ** 0.5
+    detectable = jnp.asarray(tolerance, difference.dtype) + sampling
     status = worst_status(run.status, rate.status, simulated.status)
     return Verification(
         *nan_if_failed(status, (rate.value, simulated.value, simulated.error)),
         linearised=simulated.linearised,
         window_fit=window_fit_kernel(run).value,
         difference=difference,
-        agrees=difference <= allowed,
+        detectable=detectable,
+        agrees=difference <= detectable,
         rate=rate,
         run=run,
         status=status,

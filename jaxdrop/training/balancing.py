@@ -26,7 +26,7 @@ from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import MaskedLoss, as_batch_size
-from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Sampling, as_sampling
+from jaxdrop.problems.sampling import DEFAULT_SAMPLES, Sampling, as_sampling
 from jaxdrop.training.second_moments import TOP_TOLERANCE, is_sloped
 
 # Each pass halves a unit's distance from its balance, in two layers; in more, it takes longer.

@@ -20,7 +20,7 @@ from jaxdrop.numerics.stages import complete, usual_case_first
 from jaxdrop.numerics.status import Status, failed, first_status, nan_if_failed, worst_status
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.masked import MaskedLoss, as_batch_size
-from jaxdrop.problems.monte_carlo import DEFAULT_SAMPLES, Estimate, Sampling, as_sampling
+from jaxdrop.problems.sampling import DEFAULT_SAMPLES, Estimate, Sampling, as_sampling
 from jaxdrop.training.second_moments import DEFAULT_DRAWS, SecondMoments, second_moments
 from jaxdrop.training.stability import stable_step_of
 

@@ -22,7 +22,6 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
-from jaxdrop.numerics import models
 from jaxdrop.numerics.damping import damped
 from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.lanczos import top_eigenpair
@@ -33,7 +32,7 @@ from jaxdrop.problems.coordinates import AbstractCoordinates, Span
 from jaxdrop.problems.curvature.products import Operator, hessian_rows, hessian_times
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.masked import MaskedLoss
-from jaxdrop.problems.monte_carlo import Sampling
+from jaxdrop.problems.sampling import Sampling
 from jaxdrop.training.outliers import outliers_rho
 
 DEFAULT_DRAWS = 512
@@ -139,7 +138,7 @@ def second_moments(
     def times(rows: Array) -> Array:
         return hessian_rows(gradient, point, rows)
 
-    loss, frozen = sampling.lattices(draw_key, masked).risk, models.frozen(w)
+    loss, frozen = sampling.lattices(draw_key, masked).risk, problem.partition(w)[1]
 
     @jax.jit
     def noisy_gradient(index: Array, point: Array) -> Array:

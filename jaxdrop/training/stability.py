@@ -12,7 +12,7 @@ from jaxdrop.numerics.lanczos import RitzPair, top_eigenpair
 from jaxdrop.numerics.status import Result, nan_if_failed
 from jaxdrop.problems.interface import AbstractProblem, checked
 from jaxdrop.problems.masked import as_batch_size
-from jaxdrop.problems.monte_carlo import as_sampling
+from jaxdrop.problems.sampling import as_sampling
 from jaxdrop.training.second_moments import (
     DEFAULT_DRAWS,
     TOP_TOLERANCE,

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from jaxdrop.numerics import models
 from jaxdrop.numerics.status import nan_if_failed
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.dense import DENSE_BY_DEFAULT, Dense, check_dense_size
@@ -41,7 +40,6 @@ def orthonormal_rows(symmetries: Any, state: Any) -> Float[Array, "known n"]:
     like = ravel_pytree(state)[0]
     if symmetries is None:
         return jnp.zeros((0, len(like)), like.dtype)
-    symmetries = models.trainable(symmetries)
     given, needed = ([x.shape for x in jax.tree.leaves(tree)] for tree in (symmetries, state))
     if [shape[1:] for shape in given] != needed or len({shape[:1] for shape in given}) != 1:
         raise ValueError(

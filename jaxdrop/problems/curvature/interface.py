@@ -7,6 +7,7 @@ from typing import Any
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
+from jaxdrop.numerics import models
 from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.curvature.analysis import Analysis, analyse, by_size, orthonormal_rows
 from jaxdrop.problems.curvature.hessian import AbstractHessian, Factor
@@ -53,9 +54,9 @@ class Curvature:
             return hessian(gradient, point) if hessian else coordinates.hessian(unravel(point))
 
         given = self.problem.symmetries(self.w) if symmetries is None else symmetries
-        known = orthonormal_rows(given, state)
+        known = orthonormal_rows(models.among(given, state, self.w), state)
         return analyse(
-            gradient, start, hessian_at, lambda v: coordinates.expand(unravel(v)), known, count
+            gradient, start, hessian_at, lambda v: models.padded(unravel(v), self.w), known, count
         )
 
     def slowest_mode(self, part: Part | None = None) -> Mode:

@@ -22,8 +22,16 @@ def _has_kink(at: Stationary) -> Bool[Array, ""]:
     """Whether the gradient's departure from its tangent fails to shrink with the square."""
     direction = trees.generic_like(at.point) / at.scales
     reach = trees.epsilon(direction) ** (1 / 3) * at.length / at.size(direction)
-    steps = reach * jnp.array([0, 1, -1, 1 / 8, -1 / 8], direction.dtype)
-    gradients = jax.lax.map(lambda step: at.gradient(at.point + step * direction), steps)
+    steps = reach * jnp.array([1, -1, 0, 1, -1, 1 / 8, -1 / 8], direction.dtype)
+
+    def probe(moving: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The first two find the weights under a `stop_gradient`, which no flow moves."""
+        step, all_move = row
+        gradient = at.gradient(at.point + step * jnp.where(moving | all_move, direction, 0))
+        return moving | (all_move & (gradient != 0)), gradient
+
+    moving, gradients = jax.lax.scan(probe, ~at.idle, (steps, jnp.arange(len(steps)) < 2))
+    steps, gradients, direction = steps[2:], gradients[2:], jnp.where(moving, direction, 0)
     tangents = gradients[:1] + jnp.outer(steps, at.hessian(direction))
     far, close = jax.vmap(at.steepness)(gradients - tangents)[1:].reshape(2, 2).sum(axis=1)
     return ~((close <= far / 20) | (close <= _SIGNIFICANT * at.noise))

@@ -61,6 +61,8 @@ class LinearReadout(AbstractProblem):
             models.refuse_batch_statistics(body, model)
             return activations
 
+        first = jax.tree.map(lambda leaf: leaf[0], self.x)
+        models.refuse_random(lambda body: self.features(body, first), body)
         return jax.vmap(of)(self.x)
 
     def check(self, w: Any) -> tuple[Any, Any]:

@@ -9,7 +9,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdrop.numerics import models, trees
+from jaxdrop.numerics import trees
 from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.problems.interface import AbstractProblem, as_kind, checked
@@ -71,10 +71,10 @@ def _sample_weights(key: PRNGKeyArray, problem: Any, std: Any, around: Any) -> A
         around = Weights(
             jnp.zeros((problem.width, inputs), dtype), jnp.zeros((outputs, problem.width), dtype)
         )
-    centre = models.trainable(around)
+    centre, rest = problem.partition(around)
     noise = optax.tree.random_like(key, centre)
     moved = optax.tree.add_scale(centre, jnp.asarray(std, trees.dtype_of(centre)), noise)
-    return eqx.combine(moved, models.frozen(around))
+    return eqx.combine(moved, rest)
 
 
 def sample_weights(

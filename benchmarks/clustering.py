@@ -1,15 +1,16 @@
-"""Block Markov chains against a dense SVD, and the Bayesian Cut against `bayesian-cut` 0.1.2b0."""
+"""Block Markov chains against a sparse SVD; the Bayesian Cut beside other ways to cut a graph."""
 
 import functools
 import math
+import time
 from typing import Any
 
 import jax
 import networkx as nx
 import numpy as np
-import scipy.linalg
 import scipy.sparse
-from sklearn.cluster import KMeans
+from scipy.sparse.linalg import svds
+from sklearn.cluster import KMeans, SpectralClustering
 
 from benchmarks.cases import Case, Job, best_seconds
 from jaxdrop.clustering import cut, markov
@@ -17,6 +18,7 @@ from jaxdrop.data import load_graph
 
 _TRANSITIONS = np.array([[2, 3, 5], [3, 5, 2], [5, 2, 3]]) / 10
 _CHAINS = 100
+_SWEEPS = 1, 2, 4, 8, 16, 32, 64
 # NMI with the blogs' leanings and modularity, each as its mean and its best over the chains.
 _PUBLISHED = {
     "ratio": (0.017, 0.017, 0.001, 0.001),
@@ -31,32 +33,30 @@ def _nothing(_: str) -> None:
     return None
 
 
-def markov_chain(states: int, _: None) -> Job:
+def markov_chain(states: int, as_list: bool, _: None) -> Job:
+    """The baseline's tolerance and basis are the fastest that were found to get every label."""
     chain = markov.block_chain(_TRANSITIONS, states=states)
     steps = int(30 * states * math.log(states))
     path = np.asarray(markov.simulate(jax.random.key(0), chain, steps=steps))
+    given = path.tolist() if as_list else path
 
-    def dense() -> np.ndarray:
-        counts = np.bincount(path[:-1] * states + path[1:], minlength=states**2)
-        left, values, right = scipy.linalg.svd(counts.reshape(states, states).astype(float))
-        points = np.hstack([left[:, :3] * values[:3], right[:3].T * values[:3]])
-        return KMeans(3, n_init=10, random_state=0).fit_predict(points)
+    def plain() -> np.ndarray:
+        visited = np.asarray(given)
+        counts = scipy.sparse.csr_array((np.ones(steps), (visited[:-1], visited[1:])))
+        left, values, right = svds(counts, 3, ncv=8, tol=0.1, rng=0)
+        return KMeans(3, random_state=0).fit_predict(np.hstack([left * values, right.T * values]))
 
     def claim(labels: np.ndarray) -> tuple[str, bool]:
         error = markov.misclassification(labels, chain.labels)
         return f"{error:.1%} wrong after {steps:,} steps", error == 0
 
     return Job(
-        lambda: markov.cluster(path, clusters=3).chain.labels,
-        dense if states <= 3000 else None,
+        lambda: markov.cluster(given, clusters=3).chain.labels,
+        plain,
         accuracy=0,
         gap=markov.misclassification,
         claim=claim,
     )
-
-
-def _karate(_: str) -> tuple[Any, None]:
-    return cut.as_graph(nx.karate_club_graph(), weight=None).adjacency, None
 
 
 def _polblogs(path: str) -> tuple[Any, np.ndarray]:
@@ -71,41 +71,87 @@ def _polblogs(path: str) -> tuple[Any, np.ndarray]:
     return nx.to_scipy_sparse_array(graph, kept, dtype=float), leanings[kept]
 
 
-def sweeps(constrained: bool, own: int, theirs: int, given: tuple[Any, Any]) -> Job:
-    """Both infer the concentration in 20 steps a sweep, and start from the same labels."""
+def _bayesian_cut(matrix: Any, start: np.ndarray, sweeps: int) -> np.ndarray:
+    """One chain of `bayesian-cut` 0.1.2b0: its block model, as its constrained one is slow."""
     from bayesian_cut.cuts import bayesian_models
 
-    graph, model = cut.as_graph(given[0]), cut.Model(constrained=constrained)
-    start = cut.spectral_cut(graph, method="modularity")
-    kind = "BayesianStochasticBlockmodelSharedEtaOut"
-    kind = "ShiftedApproximateBayesianCommunityDetection" if constrained else kind
+    np.random.seed(0)  # noqa: NPY002  (it draws from the global state)
     prior = {f"{name}_{side}": 0.01 for name in ("alpha", "beta") for side in ("in", "out")}
-
-    def baseline() -> np.ndarray:
-        np.random.seed(0)  # noqa: NPY002  (it draws from the global state)
-        matrix, settings = (
-            scipy.sparse.csr_matrix(given[0], dtype=int),
-            prior | {"b": 1, "gamma": None},
-        )
-        run = bayesian_models.Model(kind, matrix, settings, Y=start, marginalize_phi=True)
-        run.add_chains(1)
-        run.run_chains(theirs, n_burn_in_samples=0, starting_point=start.copy(), parallel=False)
-        return run.chains[0].anneal_max_log_lik_z_
-
-    def gap(samples: cut.Samples, labels: np.ndarray) -> float:
-        at = cut.Model(concentration=np.median(samples.concentration), constrained=constrained)
-        return markov.misclassification(cut.polish(graph, samples.labels[0, -1], at), labels)
-
-    run = {"model": model, "chains": _CHAINS, "sweeps": own, "starts": [start] * _CHAINS}
-    # The baseline ends with greedy sweeps; it is credited with three.
-    return Job(
-        lambda: cut.sample(jax.random.key(0), graph, **run),
-        baseline,
-        accuracy=0.03,
-        gap=gap,
-        claim=(f"{_CHAINS * own:,} sweeps", True),
-        baseline_share=(theirs + 3) / (_CHAINS * own),
+    run = bayesian_models.Model(
+        "BayesianStochasticBlockmodelSharedEtaOut",
+        scipy.sparse.csr_matrix(matrix, dtype=int),
+        prior | {"b": 1, "gamma": None},
+        Y=start,
+        marginalize_phi=True,
     )
+    run.add_chains(1)
+    run.run_chains(sweeps, n_burn_in_samples=0, starting_point=start.copy(), parallel=False)
+    return np.ravel(run.chains[0].anneal_max_log_lik_z_)
+
+
+def good_cut(given: tuple[Any, np.ndarray]) -> Job:
+    """Each sampler runs one chain from the same start, for the fewest sweeps that do.
+
+    A cut is good if its score is within one of the best that a hundred chains find.
+    """
+    (matrix, truth), key = given, jax.random.key(0)
+    graph, network = cut.as_graph(matrix), nx.from_scipy_sparse_array(matrix)
+    best, start = (
+        cut.partition(key, graph, sweeps=100),
+        cut.spectral_cut(graph, method="modularity"),
+    )
+    model = best.model
+
+    def shortfall(labels: np.ndarray) -> float:
+        return best.score - cut.score(graph, labels, model)
+
+    def ours(sweeps: int) -> np.ndarray:
+        samples = cut.sample(key, graph, chains=1, sweeps=sweeps, starts=[start])
+        inferred = cut.Model(concentration=samples.concentration[0, -1])
+        return cut.polish(graph, samples.labels[0, -1], inferred)
+
+    def louvain() -> np.ndarray:
+        parts = nx.community.louvain_communities(network, seed=0)
+        return graph.checked_labels({node: i for i, part in enumerate(parts) for node in part})
+
+    def describe(name: str, method: Any) -> str:
+        began, labels = time.perf_counter(), method()
+        seconds, information = time.perf_counter() - began, cut.normalised_mutual_information
+        return (
+            f"{name} {seconds:.3f} s, {len(set(labels))} groups, NMI "
+            f"{information(labels, truth):.3f}, modularity {cut.modularity(graph, labels):.3f}, "
+            f"score {-shortfall(labels):+.1f}"
+        )
+
+    sides = ours, functools.partial(_bayesian_cut, matrix, start)
+    needed = [next((n for n in _SWEEPS if shortfall(side(n)) < 1), _SWEEPS[-1]) for side in sides]
+    first, second = map(functools.partial, sides, needed)
+    spectral = SpectralClustering(2, affinity="precomputed", random_state=0)
+    methods = {
+        f"jaxdrop in {needed[0]} sweeps": first,
+        f"bayesian-cut in {needed[1]}": second,
+        "partition by default": lambda: graph.checked_labels(cut.partition(key, graph).labels),
+        "Louvain": louvain,
+        "spectral": lambda: spectral.fit_predict(matrix.toarray()),
+    }
+    return Job(
+        first,
+        second,
+        accuracy=1,
+        gap=lambda ours, theirs: shortfall(ours) - shortfall(theirs),
+        claim=lambda _: ("; ".join(describe(*pair) for pair in methods.items()), True),
+    )
+
+
+def many_groups(groups: int, chains: int, sweeps: int, _: None) -> Job:
+    """Not a race: the constraint may cost as much again as the block model without it."""
+    graph = cut.as_graph(nx.barabasi_albert_graph(300, 3, seed=0))
+
+    def run(constrained: bool) -> float:
+        options = {"model": cut.Model(constrained=constrained), "chains": chains, "sweeps": sweeps}
+        return cut.partition(jax.random.key(0), graph, groups, **options).score
+
+    return Job(lambda: run(True), lambda: run(False), accuracy=np.inf)
 
 
 def published_table(given: tuple[Any, np.ndarray]) -> Job:
@@ -163,10 +209,17 @@ def tenfold(_: None) -> Job:
 
 _BLOGS = {"source": "polblogs"}
 CASES = {
-    "markov": Case(_nothing, functools.partial(markov_chain, 3000), 10),
-    "markov-large": Case(_nothing, functools.partial(markov_chain, 30_000), None, max_gigabytes=2),
-    "cut-karate": Case(_karate, functools.partial(sweeps, True, 1000, 100), 100),
-    "cut-polblogs": Case(_polblogs, functools.partial(sweeps, False, 50, 30), 100, **_BLOGS),
+    **{
+        f"markov-{states}" + "-list" * as_list: Case(
+            _nothing, functools.partial(markov_chain, states, as_list), 1 if as_list else 2, 2.0
+        )
+        for states, as_list in ((3000, False), (30_000, False), (100, True), (3000, True))
+    },
+    "cut-polblogs": Case(_polblogs, good_cut, 2, slow=True, **_BLOGS),
+    **{
+        f"cut-{groups}-groups": Case(_nothing, functools.partial(many_groups, groups, 4, 50), 0.5)
+        for groups in (30, 100)
+    },
     "cut-tenfold": Case(_nothing, tenfold, None),
     "cut-table": Case(_polblogs, published_table, None, slow=True, **_BLOGS),
 }

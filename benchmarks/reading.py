@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -16,7 +15,7 @@ from jaxdrop.data import load, load_graph
 
 # Rows of 20 numbers with 6 decimals make 100 MB.
 _ROWS, _COLUMNS, _LINKS = 526_000, 20, 1_000_000
-_GOAL = 1 / 1.5
+_GOAL = 0.67  # within 1.5 times
 # Linear time would be 4; caches add some.
 _SHARE, _MOST_GROWTH = 4, 6
 
@@ -54,19 +53,15 @@ def table(rows: int, _: None) -> Job:
     )
 
 
-def _by_networkx(path: Path) -> Any:
-    return nx.read_edgelist(path, create_using=nx.MultiGraph)
-
-
 def _by_pandas(path: Path) -> Any:
-    """The least that makes the same matrix from numbered nodes."""
+    """The least that makes the same matrix from numbered nodes. NetworkX is far slower."""
     ends, nodes = pd.factorize(pd.read_csv(path, sep=" ", header=None).to_numpy().ravel())
     pairs, shape = (ends[0::2], ends[1::2]), (len(nodes), len(nodes))
     listed = scipy.sparse.csr_array((np.ones(len(ends) // 2), pairs), shape)
     return listed + listed.T
 
 
-def graph(reader: Callable[[Path], Any], links: int, _: None) -> Job:
+def graph(links: int, _: None) -> Job:
     rng, nodes = np.random.default_rng(0), links // 10
     first = rng.integers(nodes, size=links)
     second = (first + rng.integers(1, nodes, size=links)) % nodes
@@ -76,11 +71,10 @@ def graph(reader: Callable[[Path], Any], links: int, _: None) -> Job:
         return load_graph(path(name)).adjacency
 
     def gap(ours: Any, theirs: Any) -> float:
-        matrix = nx.to_scipy_sparse_array(theirs) if isinstance(theirs, nx.Graph) else theirs
-        return float(abs(ours - matrix).max())
+        return float(abs(ours - theirs).max())
 
     claim = _linear(read, lambda: read("part"))
-    return Job(read, lambda: reader(path("whole")), accuracy=0, gap=gap, claim=claim)
+    return Job(read, lambda: _by_pandas(path("whole")), accuracy=0, gap=gap, claim=claim)
 
 
 def _no_input(_: str) -> None:
@@ -89,6 +83,5 @@ def _no_input(_: str) -> None:
 
 CASES = {
     "read-table": Case(_no_input, functools.partial(table, _ROWS), _GOAL),
-    "read-graph": Case(_no_input, functools.partial(graph, _by_networkx, _LINKS), _GOAL, slow=True),
-    "read-graph-pandas": Case(_no_input, functools.partial(graph, _by_pandas, _LINKS), _GOAL),
+    "read-graph": Case(_no_input, functools.partial(graph, _LINKS), _GOAL),
 }

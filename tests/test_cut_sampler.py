@@ -227,3 +227,12 @@ def test_a_landscape_and_the_plots(karate):
 def test_bad_options_name_their_cause(options, message):
     with pytest.raises(ValueError, match=message):
         cut.partition(KEY, TRIANGLES, **options)
+
+
+def test_progress_is_reported_and_changes_nothing(monkeypatch):
+    monkeypatch.setattr("jaxdrop.clustering.cut.sampler._WORK_PER_REPORT", 4000)
+    lines, options = [], {"chains": 4, "sweeps": 20}
+    plain = cut.partition(KEY, KARATE, **options)
+    told = cut.partition(KEY, KARATE, progress=lines.append, **options)
+    assert (told.samples.labels == plain.samples.labels).all()
+    assert lines[:4] == [*(f"sweep {n} of 20" for n in (0, 7, 14)), "polishing chain 1 of 4"]

@@ -222,3 +222,27 @@ def test_sparse_solvers_find_planted_groups_beside_an_isolated_node(method, grou
     graph.add_node("alone")
     labels = cut.spectral_cut(graph, groups, method=method)
     np.testing.assert_array_equal(labels, [*np.arange(300 * groups) // 300, 0])
+
+
+@pytest.mark.parametrize("options", [{}, {"density_ratio": 0.5}])
+def test_polishing_many_groups_ends_where_no_move_gains(options):
+    random, model = np.random.default_rng(0), cut.Model(concentration=2, **options)
+    half = random.poisson(0.12, (48, 48))
+    labels = cut.polish(half + half.T, np.arange(48) % 12, model)
+    moves = [np.where(np.arange(48) == i, c, labels) for i in range(48) for c in range(12)]
+    others = cut.score(half + half.T, [z for z in moves if len(set(z)) == 12], model)
+    assert cut.score(half + half.T, labels, model) >= others.max() - 1e-7
+
+
+def test_the_trapezoid_rule_agrees_with_the_panels_where_it_is_sound():
+    from jaxdrop.clustering.cut.constraint import _quadrature, trapezoid
+
+    random = np.random.default_rng(0)
+    shapes = np.column_stack(
+        [10 ** random.uniform(0, 4, 200), 10 ** random.uniform(-2, 3, (200, 9))]
+    )
+    ratios = shapes[:, 1:] / shapes[:, :1] * 10 ** random.uniform(-1, 0.5, (200, 9))
+    rule = trapezoid(shapes, ratios)
+    assert rule.sound.mean() > 0.5
+    expected = _quadrature(shapes, ratios)[rule.sound]
+    np.testing.assert_allclose(rule.value[rule.sound], expected, atol=1e-8, rtol=1e-11)

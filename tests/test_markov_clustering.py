@@ -234,3 +234,17 @@ def test_human_dna_has_memory_in_its_clusters_but_not_in_its_codons():
     raw = markov.select_order(codons, max_order=1, common_window=False)
     np.testing.assert_allclose(raw.criteria, [1336221, 1338848], atol=1)
     assert markov.select_order(markov.cluster(codons, 5, robust=False).paths).order == 2
+
+
+@pytest.mark.parametrize("offset", [0, -3, 10**12, 2**70])
+def test_a_list_of_integers_of_any_size(offset):
+    path = [offset + 2 * state for state in [0, 2, 1, 3, 0, 3, 1, 2] * 3]
+    assert markov.cluster(path, 2).labels == {offset + 2 * state: state // 2 for state in range(4)}
+
+
+def test_a_long_path_is_counted_as_by_hand():
+    path, expected = np.random.default_rng(0).integers(700, size=700_000), np.zeros((700, 700), int)
+    np.add.at(expected, (path[:-1], path[1:]), 1)
+    counts = markov.count_transitions(path)
+    assert (counts.toarray() == expected).all()
+    assert counts.nnz == np.count_nonzero(expected)

@@ -248,3 +248,15 @@ def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=[PLOTS.to_csv()], daemon=True).start()
     assert_is(load(pipe), PLOTS)
+
+
+def test_a_table_that_pandas_reads_in_parallel_names_the_same_lines(tmp_path):
+    rows = ["a,b,y", *["0.123456789,1.23456789,2.5"] * 600_000]
+    path = tmp_path / "large.csv"
+    for line, message in (
+        ("1,2,3,4", "line 300001 has 4 cells"),
+        ("1,,3", "line 300001, column 'b'"),
+    ):
+        path.write_text("\n".join([*rows[:300_000], line, *rows[300_000:]]))
+        with pytest.raises(ValueError, match=message):
+            load(path)

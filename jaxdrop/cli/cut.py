@@ -91,7 +91,13 @@ def cut(
         )
         progress(f"sampling: {graph.size:,} nodes, {graph.links:,} links")
         key = jax.random.key(seed)
-        found = partition(key, graph, groups, model=model, chains=chains, sweeps=sweeps)
+        settings: dict[str, Any] = {
+            "model": model,
+            "chains": chains,
+            "sweeps": sweeps,
+            "progress": progress,
+        }
+        found = partition(key, graph, groups, **settings)
     report = {
         "links": graph.links,
         "groups": groups,

@@ -1,26 +1,31 @@
 """Labellings of states or nodes: making them, and comparing them whatever their numbering."""
 
 __lazy_modules__ = [
+    "scipy.cluster.vq",
     "scipy.optimize",
     "scipy.special",
+    "sklearn",
     "sklearn.cluster",
-    "sklearn.exceptions",
     "sklearn.metrics",
 ]
 
-import warnings
+import math
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from scipy.cluster.vq import kmeans, vq
 from scipy.optimize import linear_sum_assignment
 from scipy.special import entr
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
+from sklearn import config_context
+from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import normalized_mutual_info_score
 
 from jaxdrop.clustering.threads import threads_for
+
+# The share of the points' spread by which a step of k-means must still gain.
+_SETTLED = 1e-5
 
 
 def as_labels(labels: Any, size: int | None = None) -> Int[np.ndarray, " size"]:
@@ -45,13 +50,30 @@ def one_hot(labels: Int[np.ndarray, " size"], groups: int) -> Float[np.ndarray, 
 
 
 def k_means(
-    points: Float[np.ndarray, "size dimensions"], groups: int, seed: int, restarts: int = 10
+    points: Float[np.ndarray, "size dimensions"],
+    groups: int,
+    seed: int,
+    restarts: int = 10,
+    *,
+    rough: bool = False,
 ) -> Int[np.ndarray, " size"]:
-    """k-means++. With too few distinct points it finds fewer groups, which callers report."""
+    """The best of `restarts` runs of k-means++. If `rough`, it stops once two tie for that.
 
-    quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-    with quiet, threads_for(points.size * groups):
-        return renumbered(KMeans(groups, n_init=restarts, random_state=seed).fit_predict(points))
+    With too few distinct points it finds fewer groups, which callers report.
+    """
+    random, least, labels = np.random.RandomState(seed), np.inf, None
+    settled = _SETTLED * points.std()
+    # scikit-learn's `KMeans` spends a millisecond on its checks, which SciPy's iteration does not.
+    with config_context(skip_parameter_validation=True), threads_for(points.size * groups):
+        for _ in range(restarts):
+            start = kmeans_plusplus(points, groups, random_state=random)[0]
+            found, distances = vq(points, kmeans(points, start, thresh=settled)[0])
+            inertia = distances @ distances
+            if rough and math.isclose(inertia, least, rel_tol=_SETTLED):
+                break
+            if inertia < least:
+                least, labels = inertia, found
+    return renumbered(labels)
 
 
 def _paired(first: Any, second: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -51,10 +51,12 @@ def _look_like_labels(y: np.ndarray) -> bool:
         return False
     if y.dtype.kind not in "iuf":
         return True
+    if y.dtype.kind == "f" and (y != y.round()).any():
+        return False
     values = np.unique(y).astype(float)
     counted = values[0] in (0, 1) and bool(np.all(np.diff(values) == 1))
     repeated = 2 * len(values) <= len(y)
-    return bool(np.all(values % 1 == 0)) and repeated and (counted or len(values) <= FEW_CLASSES)
+    return repeated and (counted or len(values) <= FEW_CLASSES)
 
 
 def _numbers(name: str, array: np.ndarray) -> np.ndarray:

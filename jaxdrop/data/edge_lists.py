@@ -49,9 +49,10 @@ def _weight_in(attributes: str) -> str:
 def _has_plain_integers(content: bytes) -> bool:
     """Whether no two spellings, such as `7` and `007`, could be read as one number."""
     codes = np.frombuffer(b" " + content + b" ", np.uint8)
-    digits = (codes - ord("0")) < 10
-    padded = (codes[1:-1] == ord("0")) & digits[2:] & ~digits[:-2] & (codes[:-2] != ord("."))
-    return b"+" not in content and b"-0" not in content and not padded.any()
+    # Few zeros start a cell, so only those are looked at.
+    zeros = np.flatnonzero((codes[1:-1] == ord("0")) & ((codes[:-2] - ord("0")) >= 10))
+    padded = ((codes[zeros + 2] - ord("0")) < 10) & (codes[zeros] != ord("."))
+    return b"+" not in content and not (padded | (codes[zeros] == ord("-"))).any()
 
 
 def _read_rows(body: str, separator: str, heading: Heading) -> pd.DataFrame:

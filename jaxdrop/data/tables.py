@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,13 +48,22 @@ def _last_lines(ending: bytes, whole: bool) -> list[str]:
     return [line.decode("utf-8-sig", "replace") for line in lines]
 
 
-def _survey(file: File) -> tuple[int, list[str]]:
-    """The number of lines and the last ones, in constant memory. Refuses too large a table."""
-    count, unbroken, blocks, whole, width = 0, 0, [], True, 0
+class _Outline(NamedTuple):
+    """A file's number of lines and its last ones; and whether it may hold comments or fences."""
+
+    lines: int
+    last: list[str]
+    marked: bool
+
+
+def _outline(file: File) -> _Outline:
+    """In constant memory. Refuses too large a table."""
+    count, unbroken, blocks, whole, width, marked = 0, 0, [], True, 0, False
     for i, block in enumerate(file.blocks()):
         codes = np.frombuffer(block, np.uint8)
         breaks = np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r"))
         count, unbroken = count + int(breaks), 0 if breaks else unbroken + len(block)
+        marked = marked or any(mark in block for mark in b"#%`")
         if unbroken > _LONGEST_LINE:
             raise ValueError(f"a line is past the limit of {_LONGEST_LINE:,} bytes")
         if block.lstrip(_FILLER.encode()):
@@ -68,7 +77,7 @@ def _survey(file: File) -> tuple[int, list[str]]:
     ending = b"".join(blocks)
     # The last row keeps its own empty cells, but not the empty rows after it.
     end = re.compile(rb"[\r\n]|$").search(ending, len(ending.rstrip(_FILLER.encode())))
-    return count + 1, _last_lines(ending[: end.start() if end else None], whole)
+    return _Outline(count + 1, _last_lines(ending[: end.start() if end else None], whole), marked)
 
 
 def _find_start(file: File, count: int, last: list[str], layout: Layout, request: Request) -> Start:
@@ -143,19 +152,22 @@ def read_csv(text: Any, separator: str, skipped: int, width: int, **options: Any
         raise
 
 
-def _parse(file: File, count: int, last: list[str], layout: Layout, request: Request) -> Dataset:
-    start = _find_start(file, count, last, layout, request)
+def _parse(file: File, outline: _Outline, layout: Layout, request: Request) -> Dataset:
+    start = _find_start(file, outline.lines, outline.last, layout, request)
     skipped, width = start.first.start, max(layout.columns, len(start.first.cells))
-    check_size(count - skipped - 1, width)
-    frame = read_csv(
-        _Blocks(_body(file, start)),
-        layout.separator,
-        skipped,
-        width,
-        decimal=layout.decimal,
-        na_values=_GAP_SPELLINGS,
-        skip_blank_lines=False,
-    )
+    check_size(outline.lines - skipped - 1, width)
+    options: dict[str, Any] = {
+        "decimal": layout.decimal,
+        "na_values": _GAP_SPELLINGS,
+        "skip_blank_lines": False,
+    }
+    # pandas reads on all cores if it gets a path. It would skip a quoted line break with its line.
+    direct = skipped <= 1 and file.path.is_file() and not (file.packed or outline.marked)
+    if direct and not file.head(_SAMPLE).partition("\n")[0].count('"') % 2:
+        options |= {"skiprows": skipped, "compression": None}
+        frame = read_csv(file.path.absolute(), layout.separator, 0, width, **options)
+    else:
+        frame = read_csv(_Blocks(_body(file, start)), layout.separator, skipped, width, **options)
     empty = np.flatnonzero(frame[0].isna())
     if len(empty := empty[frame.iloc[empty].isna().all(axis=1)]):
         frame = frame.drop(index=frame.index[empty[~_spell_gaps(_body(file, start), empty)]])
@@ -167,7 +179,8 @@ def _parse(file: File, count: int, last: list[str], layout: Layout, request: Req
 
 
 def read_text_table(file: File, request: Request) -> Dataset:
-    count, last = _survey(file)
+    outline = _outline(file)
+    count, last, _ = outline
     if formats.is_libsvm(last):
         return as_dataset(formats.read_libsvm(file), str(file.path), request)
     head = file.head(_SAMPLE)
@@ -177,7 +190,7 @@ def read_text_table(file: File, request: Request) -> Dataset:
     # Several are left only if the last lines do not show the decimal mark.
     for layout in candidate_layouts(last):
         try:
-            return _parse(file, count, last, layout, request)
+            return _parse(file, outline, layout, request)
         except ValueError as fault:
             faults.append(fault)
             if "is not a finite number" not in str(fault):

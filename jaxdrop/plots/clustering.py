@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from jaxdrop.clustering.cut import Landscape, Samples
 from jaxdrop.clustering.labels import as_labels
 from jaxdrop.clustering.markov import FitSpectra
-from jaxdrop.plots.axes import given_or_new
+from jaxdrop.plots.axes import given_or_new, logarithmic
 
 _MOST_PIXELS, _MOST_CHAINS, _MOST_RECORDS = 400, 15, 200
 
@@ -70,5 +70,5 @@ def plot_score_traces(samples: Samples, ax: Axes | None = None) -> Axes:
 def plot_concentration_traces(samples: Samples, ax: Axes | None = None) -> Axes:
     """The concentrations of up to 15 chains."""
     ax = _plot_traces(samples, samples.concentration[_traced(samples)], "concentration", ax)
-    ax.set_yscale("log")
+    logarithmic(ax, "y")
     return ax

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxdrop.plots.axes import given_or_new
+from jaxdrop.plots.axes import given_or_new, logarithmic
 from jaxdrop.rates.verification import Verification
 
 
@@ -11,7 +11,8 @@ def plot_convergence(verification: Verification, ax: Axes | None = None) -> Axes
     """Draw the flow of a `verify` result on `ax`, or on a new pyplot figure."""
     ax = given_or_new(ax)
     times, norms = np.asarray(verification.run.times), np.asarray(verification.run.gradient_norms)
-    ax.semilogy(times, norms, color="0.15", linewidth=2, label="gradient flow")
+    logarithmic(ax, "y")
+    ax.plot(times, norms, color="0.15", linewidth=2, label="gradient flow")
     # Both slopes are drawn through the last record above the rounding, where they hold.
     above = np.flatnonzero(norms > 100 * float(verification.run.gradient_noise))
     last = above[-1] if len(above) else -1

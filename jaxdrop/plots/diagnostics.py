@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxdrop.diagnostics import FeatureCurve, GradientNoise, SpectrumTrace
-from jaxdrop.plots.axes import given_or_new
+from jaxdrop.plots.axes import given_or_new, logarithmic
 
 
 def plot_spectrum_trace(trace: SpectrumTrace, ax: Axes | None = None) -> Axes:
@@ -25,8 +25,9 @@ def plot_gradient_noise(noise: GradientNoise, ax: Axes | None = None) -> Axes:
     """The noise's variance in each of its directions, beside the squared gradient there."""
     ax, rank = given_or_new(ax), int(noise.rank)
     order = np.arange(1, rank + 1)
-    ax.loglog(order, np.asarray(noise.components[:rank]) ** 2, "C1.", label="squared gradient")
-    ax.loglog(order, noise.variances[:rank], "C0-", linewidth=2, label="variance of the noise")
+    ax.plot(order, np.asarray(noise.components[:rank]) ** 2, "C1.", label="squared gradient")
+    ax.plot(order, noise.variances[:rank], "C0-", linewidth=2, label="variance of the noise")
+    logarithmic(ax, "xy")
     ax.set(xlabel="direction", ylabel="squared length")
     ax.legend(frameon=False)
     return ax

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxdrop.plots.axes import given_or_new
+from jaxdrop.plots.axes import given_or_new, logarithmic
 from jaxdrop.problems.results import Part, Spectrum
 
 
@@ -20,7 +20,8 @@ def plot_spectrum(spectrum: Spectrum, ax: Axes | None = None) -> Axes:
             ax.hlines(values[own], first, last[own], colour, linewidth=3)
             ax.plot(first, values[own], ".", color=colour, label=part.name.lower())
     ax.axhline(values[0], color="0.4", linestyle=":", label=f"rate {values[0]:.4g}")
-    ax.set(xscale="log", yscale="log", ylabel="eigenvalue")
+    logarithmic(ax, "xy")
+    ax.set_ylabel("eigenvalue")
     ax.set_xlabel(f"rank, after {int(spectrum.zeros):,} zeros")
     ax.legend(frameon=False)
     return ax

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jaxdrop.plots.axes import given_or_new
+from jaxdrop.plots.axes import given_or_new, logarithmic
 from jaxdrop.rates.runs import setting_names
 
 _RATES = "eigenvalue", "simulated", "descent"
@@ -58,14 +58,16 @@ def _plot_rate(table: Any, along: str, ax: Axes | None) -> Axes:
     )
     ax.legend(handles=key + handles * bool(varied), frameon=False, fontsize="small", **beside)
     masks = {True: " (rescaled masks)", False: " (0/1 masks)"}[bool(table["rescale"].iloc[0])]
-    ax.set(yscale="log", ylabel="rate" + masks * ("rescale" not in varied))
+    logarithmic(ax, "y")
+    ax.set_ylabel("rate" + masks * ("rescale" not in varied))
     return ax
 
 
 def plot_rate_against_width(table: Any, ax: Axes | None = None) -> Axes:
     """A sweep's table, with a line for each combination of its other settings, over its seeds."""
     ax, widths = _plot_rate(table, "width", ax), sorted(set(table["width"]))
-    ax.set(xscale="log", xlabel="width")
+    logarithmic(ax, "x")
+    ax.set_xlabel("width")
     if len(widths) <= 10:
         ax.set_xticks(widths, map(str, widths))
         ax.set_xticks([], minor=True)

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from jaxdrop.dynamics.sgd import Training
 from jaxdrop.dynamics.trajectory import Trajectory
-from jaxdrop.plots.axes import given_or_new
+from jaxdrop.plots.axes import given_or_new, logarithmic
 from jaxdrop.training.time_to import TimeTo
 
 
@@ -17,7 +17,8 @@ def plot_training(
         raise ValueError("the runs and the flow must be made with observe=jd.risk")
     ax, final = given_or_new(ax), float(time.final_risk)
     steps, risks = (np.atleast_2d(x).T for x in (runs.times / step_size, runs.observed))
-    lines = ax.semilogy(steps, risks - final, color="C0", alpha=0.4, linewidth=1)
+    logarithmic(ax, "y")
+    lines = ax.plot(steps, risks - final, color="C0", alpha=0.4, linewidth=1)
     lines[0].set_label(f"SGD, step {step_size:.2g}")
     floor = 0.0 if time.floor is None else np.nan_to_num(float(time.floor))
     predicted = np.asarray(flow.observed) - final + floor

@@ -8,10 +8,10 @@ where `Q` is the regularised upper incomplete gamma function. `h` is concave.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import special
 
 _DROPS = np.array([0.001, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40])
@@ -19,6 +19,12 @@ _KNOTS = np.array([-16, -4, 0, 4])
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 _EVALUATIONS_AT_ONCE = 2**20
 _TINY = 1e-250
+# The trapezoid rule's nodes, in standard deviations of a normal curve that fits the peak.
+_SPACING = 0.5
+_GRID = _SPACING * np.arange(-18, 19)
+_NEWTON_STEPS = 30
+# The rule's error is about the square of the share by which its even and its odd nodes differ.
+_MOST_DISAGREEMENT, _LEAST_DROP = 1e-5, 25
 
 
 def log_upper_gamma(shape: Any, log_x: Any) -> np.ndarray:
@@ -97,6 +103,89 @@ def _quadrature(
     return np.log(area) + top[:, 0] - special.gammaln(first[:, 0])
 
 
+def log_factors(
+    shapes: Float[np.ndarray, "cases groups"],
+    log_ratios: Float[np.ndarray, "cases groups"],
+    u: Float[np.ndarray, "cases nodes"],
+) -> Float[np.ndarray, "cases groups nodes"]:
+    """`log Q(mu_c, r_c e^u)`. Many small groups are alike, and those are evaluated once."""
+    if len(u) > 1:
+        return log_upper_gamma(shapes[..., None], log_ratios[..., None] + u[:, None])
+    distinct, kinds = np.unique(shapes + 1j * log_ratios, return_inverse=True)
+    return log_upper_gamma(distinct.real[:, None], distinct.imag[:, None] + u)[kinds]
+
+
+class Trapezoid(NamedTuple):
+    """The trapezoid rule around the peak of `h`. It is far cheaper than the panels.
+
+    Attributes:
+        factors: each `log Q` at the nodes `u`.
+        weights: the logarithm of each node's share of `P`.
+        sound: whether `exp h` is smooth enough for it, as it is if `mu_0` is the largest shape.
+    """
+
+    u: Float[np.ndarray, "cases nodes"]
+    factors: Float[np.ndarray, "cases groups nodes"]
+    weights: Float[np.ndarray, "cases nodes"]
+    value: Float[np.ndarray, " cases"]
+    sound: Bool[np.ndarray, " cases"]
+
+
+def _normal_fit(first: Column, others: np.ndarray, log_ratios: np.ndarray) -> tuple[Column, Column]:
+    """The peak of `h` and the width there, by Newton's method on `log(mu_0 - h')`."""
+    u, normalisers = np.log(first), special.gammaln(others)
+    for _ in range(_NEWTON_STEPS):
+        log_x = log_ratios + u
+        x = np.exp(log_x)
+        hazards = np.exp(others * log_x - x - normalisers - log_upper_gamma(others, log_x))
+        pull = np.exp(u) + hazards.sum(axis=1, keepdims=True)
+        bend = np.exp(u) + (hazards * (others - x + hazards)).sum(axis=1, keepdims=True)
+        step, width = np.log(first / pull) * pull / bend, bend**-0.5
+        u = u + step
+        if not (np.abs(step) > width).any():
+            break
+    return u, width
+
+
+def trapezoid(
+    shapes: Float[np.ndarray, "cases terms"], ratios: Float[np.ndarray, "cases groups"]
+) -> Trapezoid:
+    first, others, log_ratios = shapes[:, :1], shapes[:, 1:], np.log(ratios)
+    with np.errstate(all="ignore"):  # whatever fails is not sound
+        peak, width = _normal_fit(first, others, log_ratios)
+        u = peak + width * _GRID
+        factors = log_factors(others, log_ratios, u)
+        heights = first * u - np.exp(u) + factors.sum(axis=1)
+        top = heights.max(axis=1, keepdims=True)
+        terms = np.exp(heights - top)
+        even, odd = terms[:, ::2].sum(axis=1), terms[:, 1::2].sum(axis=1)
+        area = np.log(even + odd)[:, None]
+        value = top + area + np.log(_SPACING * width) - special.gammaln(first)
+        sound = np.abs(even / odd - 1) < _MOST_DISAGREEMENT
+        sound &= (heights - top)[:, [0, -1]].max(axis=1) < -_LEAST_DROP
+        return Trapezoid(u, factors, heights - top - area, value[:, 0], sound)
+
+
+def _integral(
+    shapes: Float[np.ndarray, "cases terms"], ratios: Float[np.ndarray, "cases groups"]
+) -> Float[np.ndarray, " cases"]:
+    """By the trapezoid rule where that is sound, and else by panels."""
+    terms = shapes.shape[1]
+
+    def chunks(cases: np.ndarray, nodes: int) -> list[np.ndarray]:
+        at_once = max(_EVALUATIONS_AT_ONCE // (nodes * terms), 1)
+        return [cases[start : start + at_once] for start in range(0, len(cases), at_once)]
+
+    values = np.empty(len(shapes))
+    for cases in chunks(np.arange(len(shapes)), len(_GRID)):
+        rule = trapezoid(shapes[cases], ratios[cases])
+        values[cases] = np.where(rule.sound, rule.value, np.nan)
+    panels = 2 * len(_DROPS) + len(_KNOTS) * terms
+    for cases in chunks(np.flatnonzero(np.isnan(values)), len(_NODES) * panels):
+        values[cases] = _quadrature(shapes[cases], ratios[cases])
+    return values
+
+
 def log_bounds(shapes: np.ndarray, ratios: np.ndarray) -> tuple[Any, Any]:
     """`prod P_c <= P <= min P_c`, where `P_c` is the probability of the constraint on `c` alone."""
     first, others, share = np.broadcast_arrays(shapes[..., :1], shapes[..., 1:], 1 / (1 + ratios))
@@ -133,10 +222,9 @@ def log_constraint_probability(shapes: Any, ratios: Any) -> Any:
     result, terms = np.array(upper), shapes.shape[-1]
     if (open_ := np.asarray(upper - lower > 1e-13)).any():
         parts = [np.broadcast_to(x, (*result.shape, x.shape[-1]))[open_] for x in (shapes, ratios)]
-        cases, inverse = np.unique(np.hstack(parts), axis=0, return_inverse=True)
-        panels = 2 * len(_DROPS) + len(_KNOTS) * terms
-        at_once = max(_EVALUATIONS_AT_ONCE // (len(_NODES) * panels * terms), 1)
-        chunks = np.split(cases, range(at_once, len(cases), at_once))
-        values = np.concatenate([_quadrature(x[:, :terms], x[:, terms:]) for x in chunks])
+        cases, inverse = np.hstack(parts), np.zeros(1, int)
+        if len(cases) > 1:
+            cases, inverse = np.unique(cases, axis=0, return_inverse=True)
+        values = _integral(cases[:, :terms], cases[:, terms:])
         result[open_] = np.minimum(values[inverse.ravel()], result[open_])
     return result[()]

@@ -15,6 +15,7 @@ from jaxdrop.clustering.cut.model import Counts, group_terms
 
 # What the rest of a row's work costs, in neighbours.
 _ROW_OVERHEAD = 48
+_FEW_GROUPS = 8
 # The log weight that keeps a group's last node in it.
 _CERTAIN = 1e300
 
@@ -59,6 +60,14 @@ def counts_of(rows: Rows, labels: UInt8[Array, " nodes"], groups: int) -> Counts
     return Counts(*jax.ops.segment_sum(parts, own.astype(jnp.int32), groups).T)
 
 
+def _running_sums(weights: Float[Array, "groups chains"]) -> Float[Array, "groups chains"]:
+    """`cumsum` is many kernels. A masked sum fuses into one, and a product is faster when large."""
+    lower = np.tri(len(weights), dtype=bool)
+    if len(weights) > _FEW_GROUPS:
+        return lower.astype(weights.dtype) @ weights
+    return jnp.where(lower.T[..., None], weights[:, None], 0).sum(axis=0)
+
+
 def redraw_labels(
     uniforms: Float[Array, "rows chains"],
     rows: Rows,
@@ -89,7 +98,7 @@ def redraw_labels(
         logs = links * contrast + row.loops * inside - (sizes + sign / 2) * excess
         logs += sign * (other - terms) + jnp.where(sizes + sign > 0, 0, _CERTAIN)
         weights = jnp.exp(logs - logs.max(axis=0, keepdims=True))
-        below = jnp.where((names <= names.T)[..., None], weights[:, None], 0).sum(axis=0)
+        below = _running_sums(weights)
         drawn = (below[:-1] <= uniform[None] * below[-1:]).sum(0, labels.dtype, keepdims=True)
         new = jnp.where(row.last, drawn, old)
         change = (names == new).astype(float) - (names == old).astype(float)

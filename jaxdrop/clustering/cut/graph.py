@@ -96,28 +96,29 @@ def _from_networkx(graph: Any, weight: str | None) -> Any:
 
 
 def _check_entries(matrix: csr_array, nodes: Sequence[Hashable]) -> None:
-    entries = matrix.tocoo()
-    faults = (
-        (~np.isfinite(entries.data), "is not finite"),
-        (entries.data < 0, "is negative; weights count links"),
-        (entries.data != entries.data.round(), "is not a whole number; scale and round weights"),
-        (
-            (entries.row == entries.col) & (entries.data / 2 != (entries.data / 2).round()),
-            "is odd; the diagonal must hold twice the number of loops, so double it or zero it",
-        ),
-    )
-    for wrong, fault in faults:
+    def refuse(row: Any, column: Any, fault: str) -> None:
+        pair = f"{nodes[row]!r} and {nodes[column]!r}"
+        raise ValueError(f"the weight {matrix[row, column]:g} between nodes {pair} {fault}")
+
+    weights, halves = matrix.data, matrix.diagonal() / 2
+    for wrong, fault in (
+        (~np.isfinite(weights), "is not finite"),
+        (weights < 0, "is negative; weights count links"),
+        (weights != weights.round(), "is not a whole number; scale and round weights"),
+    ):
         if wrong.any():
-            i = wrong.argmax()
-            pair = f"{nodes[entries.row[i]]!r} and {nodes[entries.col[i]]!r}"
-            raise ValueError(f"the weight {entries.data[i]:g} between nodes {pair} {fault}")
+            entry = wrong.argmax()
+            refuse(np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry], fault)
+    if (odd := halves != halves.round()).any():
+        advice = "the diagonal must hold twice the number of loops, so double it or zero it"
+        refuse(odd.argmax(), odd.argmax(), f"is odd; {advice}")
     if (lopsided := (matrix != matrix.T).tocoo()).nnz:
         row, column = lopsided.row[0], lopsided.col[0]
         raise ValueError(
             f"the adjacency is directed: it is not symmetric at ({row}, {column}); "
             "a cut needs an undirected graph, such as A + A.T"
         )
-    if not 0 < (links := entries.data.sum() / 2) <= MAX_LINKS:
+    if not 0 < (links := weights.sum() / 2) <= MAX_LINKS:
         raise ValueError(f"the graph must have 1 to {MAX_LINKS:.0e} links, but it has {links:g}")
 
 

@@ -1,7 +1,7 @@
 """From a graph to its best partition and the certainty of each node, in one call."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ def _model_at(samples: Samples, chain: int, record: int) -> Model:
 
 
 def _polished(
-    graph: Graph, samples: Samples, bounds: np.ndarray
+    graph: Graph, samples: Samples, bounds: np.ndarray, progress: Callable[[str], None] | None
 ) -> tuple[np.ndarray, list[Model], list[float]]:
     """Each chain's best record after polishing, with its parameters and its score."""
     chains = np.arange(len(bounds))
@@ -69,8 +69,10 @@ def _polished(
     # Chains that share a best record share its polishing, at the best of their parameters.
     found: dict[bytes, tuple[np.ndarray, Model, float]] = {}
     names = [renumbered(row).tobytes() for row in samples.labels[chains, best]]
-    for chain in np.argsort(-bounds[chains, best]).tolist():
+    for done, chain in enumerate(np.argsort(-bounds[chains, best]).tolist()):
         if names[chain] not in found:
+            if progress:
+                progress(f"polishing chain {done + 1:,} of {len(chains):,}")
             model = _model_at(samples, chain, int(best[chain]))
             labels = polish(graph, samples.labels[chain, best[chain]], model)
             found[names[chain]] = labels, model, score(graph, labels, model)
@@ -103,6 +105,7 @@ def partition(
     chains: int = 100,
     sweeps: int = 1000,
     spectral_starts: int | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Partition:
     """Sample, polish each chain's best record, and keep the best of those.
 
@@ -112,6 +115,7 @@ def partition(
         graph: a NetworkX graph, a SciPy sparse matrix or an array.
         spectral_starts: how many chains start from the normalised cut; by default a tenth. From a
             random start a chain can freeze on a lattice, or under large weights.
+        progress: called with a line of text as the work goes on, such as `print`.
 
     >>> triangles = jnp.kron(jnp.eye(2), 1 - jnp.eye(3))
     >>> partition(key, triangles, chains=4, sweeps=50).labels
@@ -121,9 +125,10 @@ def partition(
     graph, kept = whole.without_isolated(groups := whole.checked_groups(groups))
     guided = chains // 10 if spectral_starts is None else spectral_starts
     starts = _spectral_starts(graph, groups, as_count("spectral_starts", guided, 0))
-    samples = sample(key, graph, groups, model=model, chains=chains, sweeps=sweeps, starts=starts)
+    options: dict[str, Any] = {"chains": chains, "sweeps": sweeps, "progress": progress}
+    samples = sample(key, graph, groups, model=model, starts=starts, **options)
     bounds = samples.scores(bound=True)
-    polished, models, scores = _polished(graph, samples, bounds)
+    polished, models, scores = _polished(graph, samples, bounds, progress)
     winner, settled = int(np.argmax(scores)), slice(bounds.shape[1] // 2, None)
 
     # A chain stuck in a lesser mode holds next to no posterior mass, so it gets no vote.

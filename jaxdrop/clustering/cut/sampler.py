@@ -1,6 +1,7 @@
 """Running the chains, and what they record."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -21,6 +22,8 @@ from jaxdrop.numerics.lattice import fast_key
 from jaxdrop.numerics.status import Status, StatusError
 
 _DEFAULT_BYTES, MAX_BYTES = 2**26, 2**32
+# Progress is reported after this many weighings of a node against a group: about two seconds.
+_WORK_PER_REPORT = 10**8
 _LOG_RATIOS = -(np.linspace(40**0.5, 0, 257) ** 2)
 
 
@@ -78,18 +81,22 @@ def _random_labels(key: PRNGKeyArray, chains: int, nodes: int, groups: int) -> A
     return jnp.where(place < groups, place, groups * draws[:, :-1]).astype(jnp.uint8)
 
 
-def _run(
+def _start(
     key: PRNGKeyArray,
     setting: chain.Setting,
     first: tuple[Array, Array],
     starts: Array,
-    strides: Array,
     chains: int,
-) -> tuple[Any, ...]:
+) -> tuple[PRNGKeyArray, chain.State]:
     first_key, key = jax.random.split(fast_key(key))
     random = _random_labels(first_key, chains, starts.shape[1], len(first[1]))[len(starts) :]
     states = jax.lax.map(lambda z: chain.start(setting, z, *first), jnp.vstack([starts, random]))
+    return key, jax.tree.map(jnp.transpose, states)
 
+
+def _run(
+    key: PRNGKeyArray, setting: chain.Setting, states: chain.State, strides: Array
+) -> tuple[chain.State, tuple[Any, ...]]:
     def sweep(index: Array, states: chain.State) -> chain.State:
         return chain.sweep(jax.random.fold_in(key, index), setting, states)
 
@@ -101,8 +108,15 @@ def _run(
         states = jax.lax.fori_loop(span[0], span[1], sweep, states)
         return states, jax.vmap(report, -1)(states)
 
-    records = jax.lax.scan(record, jax.tree.map(jnp.transpose, states), strides)[1]
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
+    states, records = jax.lax.scan(record, states, strides)
+    return states, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
+
+
+def _pieces(ends: np.ndarray, count: int) -> np.ndarray:
+    """The first and last sweep of each record, in pieces of one length. Empty ones pad the last."""
+    length = -(-(len(ends) - 1) // count)
+    ends = np.pad(ends, (0, (1 - len(ends)) % length), "edge")
+    return np.stack([ends[:-1], ends[1:]], 1).reshape(-1, length, 2)
 
 
 def _checked_records(graph: Graph, groups: int, chains: int, sweeps: int, records: Any) -> int:
@@ -136,6 +150,7 @@ def sample(
     sweeps: int = 1000,
     records: int | None = None,
     starts: Any = (),
+    progress: Callable[[str], None] | None = None,
 ) -> Samples:
     """Gibbs sampling of partitions with no empty group. A sweep redraws each node once.
 
@@ -145,6 +160,7 @@ def sample(
     Args:
         records: how many sweeps to keep, evenly spaced. By default all, or as many as fit 64 MB.
         starts: partitions for the first chains. The others start at random.
+        progress: called with a line of text every few seconds, such as `print`. Not under `jit`.
 
     >>> triangles = jnp.kron(jnp.eye(2), 1 - jnp.eye(3))
     >>> sample(key, triangles, chains=4, sweeps=50).labels.shape
@@ -167,10 +183,17 @@ def sample(
     log_ratios = np.log(model.ratios(groups)) if model.constrained else np.full(groups, np.inf)
     first = np.array(model.concentration or 1, float), log_ratios
     ends = np.arange(records + 1) * sweeps // records
+    work = graph.size * (groups + 2) * chains * sweeps if progress else 0
+    xp, found = np if is_concrete(key) else jnp, []
     with jax.enable_x64(True):
-        run = call(_run, key, setting, first, starts, np.stack([ends[:-1], ends[1:]], 1), chains)
+        key, states = call(_start, key, setting, first, starts, chains)
+        for strides in _pieces(ends, 1 + work // _WORK_PER_REPORT):
+            if progress:
+                progress(f"sweep {strides[0, 0]:,} of {sweeps:,}")
+            states, piece = call(_run, key, setting, states, strides)
+            found.append(jax.tree.map(xp.asarray, piece))
     labels, gamma, ratios, values, counts = jax.tree.map(
-        lambda x: np.asarray(x) if is_concrete(x) else x, run
+        lambda *parts: xp.concatenate(parts, axis=1)[:, :records], *found
     )
     values = values + graph_terms(graph, groups)
     return Samples(labels, gamma, ratios, values, counts, ends[1:], model)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
-from jaxdrop.clustering.markov.sequences import as_sequences
+from jaxdrop.clustering.markov.products import in_threads, thread_count
+from jaxdrop.clustering.markov.sequences import as_sequences, joined
 from jaxdrop.numerics.checks import as_count
 
 
@@ -24,13 +25,30 @@ def count_transitions(paths: Any, *, states: int | None = None) -> csr_array:
         raise ValueError("a path must hold states numbered from 0; `cluster` takes any symbols")
     seen = int(max(path.max() for path in paths)) + 1
     states = as_count("states", seen if states is None else states, seen, MAX_STATES)
-    # Sorting one array of codes is several times faster than SciPy's sum of duplicates.
-    dtype = np.uint32 if states < 2**16 else np.int64
-    steps = np.concatenate([p[:-1].astype(dtype) * states + p[1:].astype(dtype) for p in paths])
-    codes, times = np.unique(steps, return_counts=True)
-    starts = np.searchsorted(codes, np.arange(states + 1, dtype=dtype) * states)
-    columns = (codes % states).astype(np.int32)
-    return csr_array((times, columns, starts.astype(np.int32)), (states, states))
+    sources, targets = (
+        joined([path[part] for path in paths]).astype(np.int32, copy=False)
+        for part in (np.s_[:-1], np.s_[1:])
+    )
+    threads = thread_count(len(sources))
+    parts = zip(np.array_split(sources, threads), np.array_split(targets, threads), strict=True)
+    first, *others = in_threads(lambda steps: _counted(steps, states), list(parts))
+    counts = sum(others, first)
+    return with_entries(counts, counts.data.astype(int))
+
+
+def _counted(steps: tuple[np.ndarray, np.ndarray], states: int) -> csr_array:
+    listed = coo_array((np.ones(len(steps[0]), bool), steps), (states, states))
+    # Two changes of format sort the steps in linear time. SciPy would sort each row to sum them.
+    listed.has_canonical_format = True
+    ordered = listed.tocsc().tocsr()
+    counts = with_entries(ordered, ordered.data.astype(ordered.indptr.dtype))
+    counts.sum_duplicates()
+    return counts
+
+
+def with_entries(matrix: csr_array, entries: np.ndarray) -> csr_array:
+    """A matrix that shares the indices of this one."""
+    return csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def as_counts(counts: Any) -> csr_array:
@@ -38,7 +56,8 @@ def as_counts(counts: Any) -> csr_array:
     shape = np.shape(counts)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"counts must be a square matrix, but its shape is {shape}")
-    matrix = csr_array(counts if scipy.sparse.issparse(counts) else np.asarray(counts), dtype=float)
+    matrix = csr_array(counts if scipy.sparse.issparse(counts) else np.asarray(counts))
+    matrix = with_entries(matrix, matrix.data.astype(float, copy=False))
     if not (matrix.data.min(initial=0) >= 0 and 0 < matrix.data.sum() < np.inf):
         raise ValueError("counts must be finite and not negative, and hold at least one step")
     return matrix

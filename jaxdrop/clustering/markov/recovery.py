@@ -3,35 +3,53 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import aslinearoperator
 from scipy.special import entr
 
 from jaxdrop.clustering.labels import as_labels, k_means, one_hot
 from jaxdrop.clustering.markov.counts import as_counts, trim
 from jaxdrop.clustering.markov.estimation import shares
+from jaxdrop.clustering.markov.products import Products
 from jaxdrop.clustering.markov.spectra import truncated_svd
 from jaxdrop.numerics.checks import as_count
 
 MAX_CLUSTERS = 1000
 # For log 0: it rules a cluster out, yet times a count of zero it is zero.
 _IMPOSSIBLE = -1e100
+# Of the singular vectors that only start the improvement.
+_TOLERANCE = 0.1
+# With so few steps a pair, and no pair so many times that, the logarithm changes little.
+_FEW_STEPS, _HEAVY_PAIR = 3, 8
 
 
-def _embedded_labels(matrix: csr_array, clusters: int, seed: int, level: bool) -> np.ndarray:
-    """With `level`, rows and columns are scaled so that no frequent state stands out."""
-    if level:
-        rows, columns = (
-            scipy.sparse.diags_array((sums + sums.mean()) ** -0.5)
-            for sums in (matrix.sum(axis=1), matrix.sum(axis=0))
-        )
-        matrix = rows @ matrix @ columns
-    left, values, right = truncated_svd(matrix, clusters)
+def _damped(counts: csr_array) -> Products:
+    return Products(counts, np.log1p(counts.data, dtype=np.float32))
+
+
+def _published_labels(counts: csr_array, clusters: int, seed: int) -> np.ndarray:
+    left, values, right = truncated_svd(trim(counts), clusters)
+    return k_means(np.hstack([left * values, right * values]), clusters, seed)
+
+
+def _levelled_labels(matrix: Products, clusters: int, seed: int) -> np.ndarray:
+    """Rows and columns are scaled so that no frequent state stands out."""
+    ones = np.ones(matrix.shape[0])
+    rows, columns = (
+        aslinearoperator(diags_array((sums + sums.mean()) ** -0.5))
+        for sums in (matrix @ ones, matrix.H @ ones)
+    )
+    levelled = rows @ matrix @ columns
+    left, values, right = truncated_svd(levelled, clusters, _TOLERANCE)
     points = np.hstack([left * values, right * values])
-    if level:
-        lengths = np.linalg.norm(points, axis=1, keepdims=True)
-        points /= np.maximum(lengths, 1e-8 * lengths.max())
-    return k_means(points, clusters, seed)
+    lengths = np.linalg.norm(points, axis=1, keepdims=True)
+    return k_means(points / np.maximum(lengths, 1e-8 * lengths.max()), clusters, seed, rough=True)
+
+
+def _checked_clusters(clusters: int, states: int) -> int:
+    if (clusters := as_count("clusters", clusters)) > (most := min(states, MAX_CLUSTERS)):
+        raise ValueError(f"{states:,} states can have at most {most:,} clusters, not {clusters:,}")
+    return clusters
 
 
 def spectral_labels(
@@ -45,12 +63,11 @@ def spectral_labels(
     >>> spectral_labels([[9, 8, 1], [9, 9, 0], [1, 0, 9]], clusters=2)
     array([0, 0, 1])
     """
-    matrix, clusters = as_counts(counts), as_count("clusters", clusters)
-    if clusters > (most := min(matrix.shape[0], MAX_CLUSTERS)):
-        raise ValueError(
-            f"{matrix.shape[0]:,} states can have at most {most:,} clusters, not {clusters:,}"
-        )
-    return _embedded_labels(matrix.log1p() if robust else trim(matrix), clusters, seed, robust)
+    matrix = as_counts(counts)
+    clusters = _checked_clusters(clusters, matrix.shape[0])
+    if robust:
+        return _levelled_labels(_damped(matrix), clusters, seed)
+    return _published_labels(matrix, clusters, seed)
 
 
 class Improvement(NamedTuple):
@@ -66,9 +83,9 @@ def _log(values: np.ndarray) -> np.ndarray:
     return np.log(values, out=np.full(values.shape, _IMPOSSIBLE), where=values > 0)
 
 
-def _most_likely(counts: csr_array, labels: np.ndarray, clusters: int, robust: bool) -> np.ndarray:
-    members = one_hot(labels, clusters)
-    outgoing, incoming = counts @ members, counts.T @ members
+def _most_likely(
+    members: np.ndarray, outgoing: np.ndarray, incoming: np.ndarray, robust: bool
+) -> np.ndarray:
     between, sizes = members.T @ outgoing, members.sum(axis=0)
     q, each = shares(between), 1 / np.maximum(sizes, 1)
     scores = outgoing @ _log(q).T
@@ -77,6 +94,15 @@ def _most_likely(counts: csr_array, labels: np.ndarray, clusters: int, robust: b
     else:
         scores += incoming @ _log(q * each) - between.sum(axis=1) * each
     return np.where(sizes > 0, scores, -np.inf).argmax(axis=1)
+
+
+def _improve(weights: Products, labels: np.ndarray, rounds: int, robust: bool) -> Improvement:
+    clusters, taken, stable = int(labels.max()) + 1, 0, False
+    while taken < as_count("rounds", rounds, 0) and not stable:
+        members = one_hot(labels, clusters)
+        moved = _most_likely(members, weights @ members, weights.H @ members, robust)
+        labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)
+    return Improvement(labels, taken, stable, np.setdiff1d(range(clusters), labels).tolist())
 
 
 def improve(counts: Any, labels: Any, *, rounds: int = 10, robust: bool = True) -> Improvement:
@@ -95,18 +121,15 @@ def improve(counts: Any, labels: Any, *, rounds: int = 10, robust: bool = True) 
     array([0, 0, 1])
     """
     matrix = as_counts(counts)
-    matrix = matrix.log1p() if robust else matrix
-    labels, rounds = as_labels(labels, matrix.shape[0]), as_count("rounds", rounds, 0)
-    clusters, taken, stable = int(labels.max()) + 1, 0, False
-    while taken < rounds and not stable:
-        moved = _most_likely(matrix, labels, clusters, robust)
-        labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)
-    return Improvement(labels, taken, stable, np.setdiff1d(range(clusters), labels).tolist())
+    labels = as_labels(labels, matrix.shape[0])
+    weights = _damped(matrix) if robust else Products(matrix, matrix.data)
+    return _improve(weights, labels, rounds, robust)
 
 
-def _shared_information(weights: csr_array, labels: np.ndarray) -> float:
+def _shared_information(weights: Products, labels: np.ndarray) -> float:
     members = one_hot(labels, int(labels.max()) + 1)
-    joint = members.T @ (weights @ members) / weights.sum()
+    joint = members.T @ (weights @ members)
+    joint /= joint.sum()
     return float(entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
 
 
@@ -115,14 +138,19 @@ def recover(
 ) -> tuple[np.ndarray, Improvement]:
     """The spectral step's labels, and the best that improvement reaches.
 
-    Where most counts are large, their logarithm lets frequency pass for a cluster. So the robust
+    Where most counts are large, their logarithm lets frequency pass for a cluster. There the robust
     method also starts from the levelled counts themselves, and keeps the more informative result.
     """
     matrix = as_counts(counts)
-    start = spectral_labels(matrix, clusters=clusters, robust=robust, seed=seed)
-    found = improve(matrix, start, rounds=rounds, robust=robust)
-    if robust:
-        second, damped = _embedded_labels(matrix, clusters, seed, True), matrix.log1p()
-        other = improve(matrix, second, rounds=rounds)
+    clusters = _checked_clusters(clusters, matrix.shape[0])
+    if not robust:
+        start = _published_labels(matrix, clusters, seed)
+        return start, _improve(Products(matrix, matrix.data), start, rounds, False)
+    damped = _damped(matrix)
+    start = _levelled_labels(damped, clusters, seed)
+    found = _improve(damped, start, rounds, True)
+    if (mean := matrix.data.mean()) > _FEW_STEPS or matrix.data.max() > _HEAVY_PAIR * mean:
+        second = _levelled_labels(Products(matrix, matrix.data), clusters, seed)
+        other = _improve(damped, second, rounds, True)
         found = max(found, other, key=lambda one: _shared_information(damped, one.labels))
     return start, found

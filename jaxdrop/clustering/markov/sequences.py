@@ -1,11 +1,16 @@
 """Users' sequences of symbols, as paths of whole numbers."""
 
+__lazy_modules__ = ["pandas"]
+
+import array
 import contextlib
+import enum
 import itertools
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
+import pandas
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
 
@@ -26,7 +31,7 @@ def as_sequences(sequence: Any) -> list[Any]:
             )
     elif isinstance(sequence, Set | Mapping) or not isinstance(sequence, Iterable):
         raise ValueError(f"a {type(sequence).__name__} is not a sequence of symbols")
-    else:
+    elif not isinstance(sequence, list):
         sequence = list(sequence)
     if len(sequence) and _is_sequence(sequence[0]):
         if not all(map(_is_sequence, sequence)):
@@ -35,18 +40,39 @@ def as_sequences(sequence: Any) -> list[Any]:
     return [sequence]
 
 
-def _small_integers(sequence: Any) -> bool:
-    whole = isinstance(sequence, np.ndarray) and sequence.dtype.kind in "iu" and sequence.ndim == 1
-    return bool(whole and sequence.size and sequence.min() >= 0 and sequence.max() < MAX_STATES)
+def joined(paths: list[Any]) -> np.ndarray:
+    """A single path is not copied."""
+    return np.concatenate(paths) if len(paths) > 1 else paths[0]
+
+
+def _as_integers(sequence: Any) -> np.ndarray | None:
+    """`None` unless it holds whole numbers of 64 bits alone."""
+    if isinstance(sequence, np.ndarray):
+        whole = sequence.ndim == 1 and sequence.dtype.kind in "iu" and sequence.dtype != np.uint64
+        return sequence if whole else None
+    with contextlib.suppress(TypeError, OverflowError):
+        if not sequence or not isinstance(sequence[0], bool | enum.Enum):
+            return np.asarray(array.array("q", sequence))  # NumPy would round floats
+    return None
+
+
+def _encode_integers(sequences: list[Any]) -> tuple[list[int], list[np.ndarray]]:
+    every = joined(sequences)
+    if 0 <= every.min(initial=0) <= every.max(initial=0) < MAX_STATES:
+        seen = np.bincount(every) > 0
+        symbols = np.flatnonzero(seen)
+        codes = every if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1).take(every)
+    else:
+        codes, symbols = pandas.factorize(every, sort=True)
+    return symbols.tolist(), np.split(codes, np.cumsum([len(one) for one in sequences])[:-1])
 
 
 def encode(sequence: Any) -> tuple[list[Any], list[np.ndarray]]:
     """The distinct symbols, sorted if they can be, and each sequence as indices into them."""
     sequences = as_sequences(sequence)
-    if all(map(_small_integers, sequences)):
-        seen = np.bincount(np.concatenate(sequences, dtype=np.intp, casting="unsafe")) > 0
-        ranks = np.cumsum(seen, dtype=np.int32) - 1
-        return np.flatnonzero(seen).tolist(), [ranks[one] for one in sequences]
+    integers = [_as_integers(one) for one in sequences]
+    if all(one is not None for one in integers):
+        return _encode_integers(integers)
     sequences = [one.tolist() if isinstance(one, np.ndarray) else one for one in sequences]
     try:
         symbols = list(dict.fromkeys(itertools.chain.from_iterable(sequences)))

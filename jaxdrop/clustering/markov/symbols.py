@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 
 from jaxdrop.clustering.labels import renumbered
 from jaxdrop.clustering.markov.chain import BlockChain
-from jaxdrop.clustering.markov.counts import count_transitions
+from jaxdrop.clustering.markov.counts import as_counts, count_transitions
 from jaxdrop.clustering.markov.estimation import fit_chain
 from jaxdrop.clustering.markov.recovery import recover
-from jaxdrop.clustering.markov.sequences import encode
+from jaxdrop.clustering.markov.sequences import encode, joined
 from jaxdrop.numerics.checks import as_count
 
 
@@ -77,17 +77,18 @@ def cluster(
     """
     clusters = as_count("clusters", clusters)
     symbols, paths = encode(sequence)
-    visits = np.bincount(np.concatenate(paths))
+    visits = np.bincount(joined(paths))
     _check_length(paths, visits, clusters)
     counts = count_transitions(paths)
-    found = recover(counts, clusters, robust, rounds, seed)[1]
-    chain = fit_chain(counts, renumbered(found.labels))
+    weights = as_counts(counts)
+    found = recover(weights, clusters, robust, rounds, seed)[1]
+    chain = fit_chain(weights, renumbered(found.labels))
     compact = chain.labels.astype(np.int16)
     return Clustering(
         labels=dict(zip(symbols, chain.labels.tolist(), strict=True)),
         chain=chain,
         counts=counts,
-        paths=[compact[path] for path in paths],
+        paths=[compact.take(path) for path in paths],
         seen_once=[symbols[state] for state in np.flatnonzero(visits == 1)],
         emptied=clusters - chain.clusters,
         stable=found.stable,

@@ -1,23 +1,19 @@
 """The cases of the report on a device. Their data are seeded, and `large` on an accelerator."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
 import jaxdrop as jd
 from benchmarks import networks, raw, raw_baselines
 from benchmarks import shallow_baselines as baselines
 from benchmarks.cases import KEEP_PROB, Case, Job
+from benchmarks.lanczos import ACCURACY, lanczos_job, rate_job
 from jaxdrop.rates.runs import Run
-
-_ACCURACY = {"float64": 1e-4, "float32": 2e-3}
-_LANCZOS_STEPS, _MOST_LANCZOS_STEPS = 25, 20_000
 
 
 def _target(outputs: int, inputs: int, dtype: str) -> jax.Array:
@@ -31,68 +27,11 @@ def _shallow(target: jax.Array, width: int, keep_prob: Any = KEEP_PROB) -> jd.Sh
     return jd.ShallowLinear(target, width, jd.Dropout(keep_prob=keep_prob))
 
 
-def _lanczos_job(
-    ours: Callable[[], Any],
-    limits: Callable[[], Any],
-    target: jax.Array,
-    penalties: Any,
-    size: str,
-) -> Job:
-    """Lanczos at each of the stacked `limits`, for only as many steps as turn out to be needed."""
-    accuracy = _ACCURACY[target.dtype.name]
-    extend = jax.jit(jax.vmap(baselines.lanczos_steps, (0, 0, None, 0, None)), static_argnums=4)
-    start = jax.jit(jax.vmap(baselines.lanczos_start, (0, None, 0)))
-
-    def pieces() -> Any:
-        w = limits()
-        state = start(w, target, penalties)
-        while True:
-            state, bands = extend(state, w, target, penalties, _LANCZOS_STEPS)
-            yield bands
-
-    def gap(rates: Any, found: list[Any]) -> float:
-        """At the median lane. Values under half the rate are zeros that rounding brought back."""
-        bands, gaps = np.concatenate(found, axis=2, dtype=float), []
-        for rate, (diagonal, beside) in list(zip(np.ravel(rates), bands, strict=True))[:32]:
-            values = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[:-1])
-            gaps.append(abs(np.min(values, where=values > rate / 2, initial=np.inf) / rate - 1))
-        return float(np.nanmedian(gaps))
-
-    @functools.cache
-    def needed() -> int:
-        rates, found = np.asarray(ours()), []
-        for bands in itertools.islice(pieces(), _MOST_LANCZOS_STEPS // _LANCZOS_STEPS):
-            found.append(np.asarray(bands))
-            if gap(rates, found) <= accuracy:
-                break
-        return len(found)
-
-    def claim(rates: Any) -> tuple[str, bool]:
-        refused = int(np.isnan(rates).sum())
-        text = f"{size}; {needed() * _LANCZOS_STEPS:,} products" + f"; {refused} refused" * (
-            refused > 0
-        )
-        return text, not refused or target.dtype == jnp.float32
-
-    return Job(ours, lambda: list(itertools.islice(pieces(), needed())), accuracy, gap, claim)
-
-
-def _stacked(w: Any) -> baselines.Pair:
-    return w[0][None], w[1][None]
-
-
 def rate(dtype: str, large: bool) -> Job:
     outputs, inputs, width = (500, 16384, 1024) if large else (100, 1024, 400)
     problem = _shallow(_target(outputs, inputs, dtype), width)
     w = jd.sample_minimizer(jax.random.key(0), problem, scale_std=0.2)
-    limits, penalties = _stacked(w), jnp.full(1, 1 / KEEP_PROB - 1, dtype)
-    return _lanczos_job(
-        lambda: jd.sharp_rate(problem, w).value,
-        lambda: limits,
-        problem.target,
-        penalties,
-        f"{width * (inputs + outputs):,} weights",
-    )
+    return rate_job(problem, w)
 
 
 def many_rates(dtype: str, large: bool) -> Job:
@@ -113,7 +52,7 @@ def many_rates(dtype: str, large: bool) -> Job:
 
     w = minimizers(jax.random.split(jax.random.key(0), len(keep_probs)), target, keep_probs)
     size = f"{width * (inputs + outputs):,} weights each"
-    return _lanczos_job(
+    return lanczos_job(
         lambda: rates(w, target, keep_probs), lambda: w, target, 1 / keep_probs - 1, size
     )
 
@@ -122,7 +61,7 @@ def flow(dtype: str, large: bool) -> Job:
     outputs, inputs, width = (100, 32768, 512) if large else (10, 784, 40)
     problem, t1 = _shallow(_target(outputs, inputs, dtype), width), 100.0
     w0 = jd.sample_weights(jax.random.key(1), problem, std=2 / inputs**0.5)
-    accuracy = _ACCURACY[dtype]
+    accuracy = ACCURACY[dtype]
     constants = jnp.array([1 / KEEP_PROB - 1, t1, accuracy / 10], dtype)
     return Job(
         lambda: jd.gradient_flow(problem, w0, t1=t1).weights,
@@ -190,7 +129,7 @@ def sweep(dtype: str, large: bool) -> Job:
         )
 
     size = f"{len(runs)} runs of 15,880 weights"
-    return _lanczos_job(ours, lambda: flows(*told()), target, penalties, size)
+    return lanczos_job(ours, lambda: flows(*told()), target, penalties, size)
 
 
 def _precisely(job: Callable[[str, bool], Job], dtype: str, large: bool) -> Job:
@@ -210,6 +149,6 @@ _JOBS = {
 # The most important first.
 CASES = {
     f"{name}-{dtype}": Case(str, functools.partial(_precisely, job, dtype), least_ratio=2)
-    for dtype in _ACCURACY
+    for dtype in ACCURACY
     for name, job in _JOBS.items()
 }

@@ -13,7 +13,6 @@ from benchmarks import (
     raw,
     reading,
     shallow,
-    sweep,
     training,
     waits,
 )
@@ -27,7 +26,6 @@ _SUBJECTS = (
     raw,
     training,
     networks,
-    sweep,
     diagnostics,
     clustering,
     reading,

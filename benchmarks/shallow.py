@@ -1,6 +1,7 @@
 """The shallow problem in float64, on Fashion-MNIST or on a seeded random target."""
 
 import functools
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 
 import jaxdrop as jd
 from benchmarks import shallow_baselines as baselines
+from benchmarks import stiff_baselines
 from benchmarks.cases import KEEP_PROB, Case, Job
-from jaxdrop.data import load
+from benchmarks.lanczos import rate_job
+from jaxdrop.data import load, load_digits
 
 PENALTY = (1 - KEEP_PROB) / KEEP_PROB
 
@@ -52,20 +55,12 @@ def _gaussian_start(problem: jd.ShallowLinear) -> jd.Weights:
     return jd.sample_weights(jax.random.key(1), problem, std=0.1)
 
 
-def _rate_at(problem: jd.ShallowLinear, w: jd.Weights) -> Job:
-    return Job(
-        lambda: jd.sharp_rate(problem, w).value,
-        lambda: baselines.lanczos_rate(tuple(w), problem.target, PENALTY),
-        accuracy=1e-6,
-    )
-
-
 def rate(scale_std: float, problem: jd.ShallowLinear) -> Job:
-    return _rate_at(problem, _minimizer(problem, scale_std))
+    return rate_job(problem, _minimizer(problem, scale_std))
 
 
 def rate_at_limit(problem: jd.ShallowLinear) -> Job:
-    return _rate_at(problem, jd.gradient_flow(problem, _gaussian_start(problem)).weights)
+    return rate_job(problem, jd.gradient_flow(problem, _gaussian_start(problem)).weights)
 
 
 def confirmation(scale_std: float, problem: jd.ShallowLinear) -> Job:
@@ -99,6 +94,31 @@ def flow(start: Callable, t1: float, accuracy: float, problem: jd.ShallowLinear)
         lambda: jd.gradient_flow(problem, w0, t1=t1).weights,
         lambda: baselines.tsit5_flow(tuple(w0), problem.target, PENALTY, t1, accuracy / 10),
         accuracy,
+    )
+
+
+def stiff_flow(_: str) -> Job:
+    """On digits, where a dense Hessian is small enough for SciPy. The fastest solver counts."""
+    data, t1, accuracy = load_digits(), 6000.0, 1e-5
+    target = jd.whiten(data.x, data.y).target
+    problem = jd.ShallowLinear(target, 20, jd.Dropout(keep_prob=KEEP_PROB))
+    given = tuple(w0 := _gaussian_start(problem)), target, PENALTY
+    solvers = {
+        **{name: stiff_baselines.scipy_flow(name, *given) for name in ("LSODA", "BDF")},
+        "Kvaerno5": functools.partial(stiff_baselines.kvaerno_flow, *given),
+        "Tsit5": functools.partial(baselines.tsit5_flow, *given),
+    }
+
+    def seconds(solve: Callable[[float, float], Any]) -> float:
+        jax.block_until_ready(solve(1e-3, accuracy))  # to compile
+        return timeit.timeit(lambda: jax.block_until_ready(solve(t1, accuracy)), number=1)
+
+    times = {name: seconds(solve) for name, solve in solvers.items()}
+    return Job(
+        lambda: jd.gradient_flow(problem, w0, t1=t1).weights,
+        functools.partial(solvers[min(times, key=times.get)], t1, accuracy),
+        accuracy,
+        claim=(", ".join(f"{name} {time:.2f} s" for name, time in times.items()), True),
     )
 
 
@@ -145,7 +165,7 @@ CASES = {
     "rate-unbalanced": _case(_with(rate, 0.5), 40, 20),
     "rate-gaussian-limit": _case(rate_at_limit, 40, 20, slow=True),
     "flow-near": _case(_with(flow, _near_start, 500.0, 1e-6), 40, 10),
-    "flow-gaussian": _case(_with(flow, _gaussian_start, 6000.0, 1e-5), 40, 200, slow=True),
+    "flow-stiff": Case(str, stiff_flow, 10, slow=True),
     "descent": _case(descent, 40, 15),
     "spectrum-balanced": _case(_with(spectrum, 0.0), 40, 300, shape=(10, 64)),
     "spectrum-unbalanced": _case(_with(spectrum, 0.5), 40, 30, shape=(10, 64)),

@@ -160,17 +160,3 @@ def lsoda_flow(w0: Pair, target: Array, penalty: float, t1: float) -> Pair:
     start = np.concatenate([np.ravel(w0[0]), np.ravel(w0[1])])
     solution = scipy.integrate.solve_ivp(field, (0, t1), start, "LSODA", rtol=1e-6, atol=1e-8)
     return split(solution.y[:, -1])
-
-
-@jax.jit
-def descent_protocol(w0: Pair, target: Array, keep_prob: float) -> tuple[Pair, Array]:
-    """The thesis's experiment: steps of 0.01 on J, to a gradient of 1e-5 or for 500,000 steps."""
-    gradient = jax.grad(lambda w: risk((keep_prob * w[0], w[1]), target, 1 / keep_prob - 1))
-
-    def step(carry: tuple[Pair, Array, Array]) -> tuple[Pair, Array, Array]:
-        (w1, w2), _, count = carry
-        first, second = gradient((w1, w2))
-        squares = jnp.vdot(first, first) + jnp.vdot(second, second)
-        return (w1 - 0.01 * first, w2 - 0.01 * second), squares, count + 1
-
-    return jax.lax.while_loop(lambda c: (c[1] >= 1e-10) & (c[2] < 500_000), step, (w0, 1.0, 0))[::2]

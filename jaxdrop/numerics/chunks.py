@@ -51,6 +51,19 @@ def sum_over(function: Item, count: int, most: int, data: Any = None) -> Array:
     return jnp.sum(jax.lax.map(jax.checkpoint(partial_sum, prevent_cse=False), indices), axis=0)
 
 
+def running_sum(function: Item, count: int, most: int) -> Array:
+    """The sum of a large `function(index, None)`, of which only one chunk is held."""
+    chunks, size = split(count, most)
+    function = jax.jit(function)  # traced once, for its shape and for the loop
+
+    def add(chunk: Array, so_far: Array) -> Array:
+        return so_far + total(*evaluate(function, count, size, chunk))
+
+    return jax.lax.fori_loop(
+        0, chunks, add, jnp.zeros_like(function.eval_shape(jnp.int32(0), None))
+    )
+
+
 def map_over(
     function: Callable[[Array], Any], rows: Array, most: int, *, checkpoint: bool = False
 ) -> Any:

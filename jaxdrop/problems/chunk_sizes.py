@@ -16,11 +16,16 @@ _LARGE_MASK, _LARGE_SAMPLE = 2**16, 2**9
 
 
 class ChunkSizes(NamedTuple):
-    """The examples and the masks in a chunk, and whether it may span several lattices."""
+    """The examples and the masks in a chunk, and whether it may span several lattices.
+
+    Attributes:
+        numbers: how many one sample's gradient holds at once, about.
+    """
 
     examples: int
     masks: int
     nested: bool
+    numbers: int
 
     def at_once(self, points: int, chunk_size: int | None) -> tuple[int, int]:
         """How many lattices of this many `points` go in a chunk, and how many points of each."""
@@ -49,4 +54,5 @@ def measure(
     sample = 1 + mask + numbers(by_mask - by_example)
     sample += min(batch, examples) * (own + numbers(by_mask & by_example))
     count = 1 if cpu and mask > _LARGE_MASK else min(budget // sample, most) or 1
-    return ChunkSizes(examples, count, not cpu or sample <= _LARGE_SAMPLE)
+    held = sum(leaf.value.size for leaf in weights) + batch * (own + numbers(by_example))
+    return ChunkSizes(examples, count, not cpu or sample <= _LARGE_SAMPLE, held)

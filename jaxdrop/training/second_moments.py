@@ -22,6 +22,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from jaxdrop.numerics import chunks
 from jaxdrop.numerics.damping import damped
 from jaxdrop.numerics.derivatives import without_derivative
 from jaxdrop.numerics.lanczos import top_eigenpair
@@ -29,7 +30,12 @@ from jaxdrop.numerics.linalg import divide_or_zero
 from jaxdrop.numerics.status import Status, first_status
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.coordinates import AbstractCoordinates, Span
-from jaxdrop.problems.curvature.products import Operator, hessian_rows, hessian_times
+from jaxdrop.problems.curvature.products import (
+    PRODUCTS_AT_ONCE,
+    Operator,
+    hessian_rows,
+    hessian_times,
+)
 from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.masked import MaskedLoss
 from jaxdrop.problems.sampling import Sampling
@@ -42,6 +48,7 @@ _MODES, _PROBES, _POWER_STEPS, _SCATTERING_DRAWS = 24, 16, 12, 64
 # The slowest mode that counts, as a share of the stiffest. At 0.001 the limit was up to six times
 # under that of real runs with weak weight decay; at 0.03 it was up to a third over.
 _SLOWEST = 0.01
+_NUMBERS_AT_ONCE = 2**18
 # How far from 1 the filter may be on the modes that count.
 _RIPPLE = 0.03
 
@@ -60,7 +67,9 @@ class SecondMoments(NamedTuple):
         scales: what a scaled `Moment` is multiplied by to give S. Zero for what is left out.
         curvatures: H, so that half its product with S is the excess risk.
         stiffest: the projector on the stiffest modes, among the subspace's.
-        hessians, gradients: each draw's K and g, on the modes and then the probes.
+        hessians, gradients: each draw's K and g, on the modes and then the probes. K is in units
+            of `largest`, and in float32, whose rounding is far under the draws' error.
+        rows: the same K side by side, so that `E[K S K]` is two plain matrix products.
         largest: the top eigenvalue of H.
         least_rho: what rho is at least: that, or what a few examples make it.
     """
@@ -69,6 +78,7 @@ class SecondMoments(NamedTuple):
     curvatures: Moment
     stiffest: Float[Array, "k k"]
     hessians: Float[Array, "draws size size"]
+    rows: Float[Array, "size draws size"]
     gradients: Float[Array, "draws size"]
     largest: Float[Array, ""]
     least_rho: Float[Array, ""]
@@ -85,16 +95,22 @@ class SecondMoments(NamedTuple):
         count = len(self.scales.modes)
         return self._scaled(Moment(matrix[:count, :count], jnp.trace(matrix[count:, count:])))
 
+    def _halves(self, moment: Moment) -> Float[Array, "size draws size"]:
+        """Each `K S`."""
+        matrix = (self.largest * self._as_matrix(moment)).astype(self.rows.dtype)
+        return (self.rows.reshape(-1, len(matrix)) @ matrix).reshape(self.rows.shape)
+
     def amplified(self, moment: Moment) -> Moment:
         """`E[K S K]`."""
-        halves = self.hessians @ self._as_matrix(moment)
-        image = jnp.tensordot(halves, self.hessians, ((0, 2), (0, 2))) / len(halves)
+        draws, size, _ = self.hessians.shape
+        image = self._halves(moment).reshape(size, -1) @ self.hessians.reshape(-1, size)
+        image = image.astype(self.largest.dtype) * self.largest / draws
         return self._from_matrix((image + image.T) / 2)
 
     def amplifications(self, moment: Moment) -> Float[Array, " draws"]:
         """`<S, K S K>` for each draw."""
-        halves = self.hessians @ self._as_matrix(moment)
-        return jnp.sum(halves * halves.mT, axis=(1, 2))
+        halves = self._halves(moment)
+        return jnp.sum(halves * halves.T, axis=(0, 2)).astype(self.largest.dtype)
 
     def on_stiffest(self, moment: Moment) -> Moment:
         """Without its part along the directions that were added to the stiffest modes."""
@@ -135,8 +151,11 @@ def second_moments(
     count, (start_key, draw_key, outlier_key) = min(_MODES, len(point)), jax.random.split(key, 3)
     start = jax.random.normal(start_key, (count + _PROBES, len(point)), point.dtype)
 
+    # A small network is bound by the number of calls, so it takes many products in each.
+    at_once = max(_NUMBERS_AT_ONCE // masked.chunk_sizes.numbers, PRODUCTS_AT_ONCE)
+
     def times(rows: Array) -> Array:
-        return hessian_rows(gradient, point, rows)
+        return hessian_rows(gradient, point, rows, at_once)
 
     loss, frozen = sampling.lattices(draw_key, masked).risk, problem.partition(w)[1]
 
@@ -145,17 +164,17 @@ def second_moments(
         return jax.grad(lambda x: loss(eqx.combine(unravel(x), frozen), index))(point)
 
     def noisy_times(index: Array, rows: Array) -> Array:
-        return hessian_rows(functools.partial(noisy_gradient, index), point, rows)
+        return hessian_rows(functools.partial(noisy_gradient, index), point, rows, at_once)
 
-    def scatter(index: Array, total: Array) -> Array:
+    def scatter(index: Array, _: None) -> Array:
         images = noisy_times(sampling.samples + index, stiffest)
-        return total + (stiffest @ images.T) @ images
+        return (stiffest @ images.T) @ images
 
     mean = functools.partial(hessian_times, gradient, point)
     top = top_eigenpair(mean, start[0], tolerance=TOP_TOLERANCE)
     low, high = _SLOWEST * top.value, 1.05 * top.value
     stiffest = _dominant_rows(times, start[:count])
-    others = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_SCATTERING_DRAWS), scatter, 0 * stiffest)
+    others = chunks.running_sum(scatter, _SCATTERING_DRAWS, at_once // count)
     others = jnp.concatenate([others - others @ stiffest.T @ stiffest, start[count:]])
     scattered, probes = jnp.split(
         others - damped(times, others, low, high, _RIPPLE, low > 0), [count]
@@ -171,16 +190,18 @@ def second_moments(
     pairs = 1 - among + (among - jnp.diag(jnp.diagonal(among))) / (1 - 1 / _PROBES) ** 0.5
 
     def draw(index: Array) -> tuple[Array, Array]:
-        return pairs * (rows @ noisy_times(index, rows).T), rows @ noisy_gradient(index, point)
+        hessian = pairs * (rows @ noisy_times(index, rows).T) / top.value
+        return hessian.astype(jnp.float32), rows @ noisy_gradient(index, point)
 
-    hessians, gradients = jax.lax.map(draw, jnp.arange(sampling.samples, dtype=jnp.int32))
+    draws = jnp.arange(sampling.samples, dtype=jnp.int32)
+    hessians, gradients = chunks.map_over(draw, draws, at_once // len(rows))
     counted, means = values > low, (values[:, None] + values[None]) / 2
     scales = Moment(
         divide_or_zero(1.0, jnp.sqrt(jnp.abs(means)), counted[:, None] & counted[None]),
         divide_or_zero(1.0, jnp.sqrt(jnp.abs(rest)), rest > low),
     )
     status = first_status(
-        (~jnp.isfinite(top.value + jnp.sum(hessians)), Status.INVALID_INPUT),
+        (~jnp.isfinite(top.value) | ~jnp.isfinite(jnp.sum(hessians)), Status.INVALID_INPUT),
         (is_sloped(coordinates, state) | (values[0] < -low) | ~(low > 0), Status.NOT_A_MINIMIZER),
     )
     least_rho = top.value
@@ -197,6 +218,7 @@ def second_moments(
         curvatures,
         mixes[:count].T @ mixes[:count],
         hessians,
+        hessians.swapaxes(0, 1),
         gradients,
         top.value,
         least_rho,

@@ -23,7 +23,7 @@ from jaxdrop.training.second_moments import (
 
 # The draws' own error is a few percent.
 _TOLERANCE = 1e-2
-# The most draws. Their Hessians are kept: 1.1 GB in float64.
+# The most draws. Their Hessians are kept: 1.1 GB.
 _MOST_DRAWS = 2**15
 
 
@@ -44,7 +44,7 @@ def _most_amplified(moments: SecondMoments) -> RitzPair:
     """The operator keeps moments positive, so its top eigenvector is close to the identity."""
     scales = moments.scales
     start = Moment(jnp.diag(jnp.sign(jnp.diagonal(scales.modes))), jnp.sign(scales.rest))
-    return top_eigenpair(moments.amplified, start, tolerance=_TOLERANCE, size=8)
+    return top_eigenpair(moments.amplified, start, tolerance=_TOLERANCE, size=6)
 
 
 def stable_step_of(moments: SecondMoments) -> StableStep:

@@ -10,7 +10,7 @@ from jaxdrop.numerics import chunks, trees
 
 Vector = Float[Array, " n"]
 Operator = Callable[[Array], Array]
-_PRODUCTS_AT_ONCE = 16
+PRODUCTS_AT_ONCE = 16
 
 
 def with_rounding(gradient: Operator, point: Vector) -> tuple[Vector, Vector]:
@@ -26,9 +26,9 @@ def hessian_times(gradient: Operator, point: Vector, vector: Vector) -> Vector:
 
 
 def hessian_rows(
-    gradient: Operator, point: Vector, rows: Float[Array, "k n"]
+    gradient: Operator, point: Vector, rows: Float[Array, "k n"], most: int = PRODUCTS_AT_ONCE
 ) -> Float[Array, "k n"]:
-    return chunks.map_over(lambda row: hessian_times(gradient, point, row), rows, _PRODUCTS_AT_ONCE)
+    return chunks.map_over(lambda row: hessian_times(gradient, point, row), rows, most)
 
 
 def dense_hessian(gradient: Operator, point: Vector) -> Float[Array, "n n"]:

@@ -156,8 +156,10 @@ def test_own_layers_have_the_rate_of_the_closed_form():
     closed = jd.verify(KEY, jd.DeepLinear(X, Y, jd.Dropout(keep_prob=0.7), weight_decay=0.01), w0)
     own = jd.Network(own_loss, (X, Y), filter=None)
     assert_allclose(jd.sharp_rate(own, closed.weights).value, closed.value, rtol=1e-5)
-    fixed = jd.sampled(KEY, own)
-    assert_allclose(jd.risk(fixed, w0), jd.risk(own, w0), rtol=0.02)
+    assert_allclose(jd.risk(jd.sampled(KEY, own), w0), jd.risk(own, w0), rtol=1e-13)
+    wide, dropout = (normal(20, 2), normal(2, 20)), jd.Dropout(keep_prob=0.7)
+    exact = jd.risk(jd.DeepLinear(X, Y, dropout, weight_decay=0.01), wide)
+    assert_allclose(jd.risk(jd.sampled(KEY, own), wide), exact, rtol=0.02)
 
 
 class Linen(nn.Module):

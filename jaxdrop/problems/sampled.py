@@ -18,7 +18,7 @@ from jaxdrop.problems.coordinates import AbstractCoordinates, Span, plain_coordi
 from jaxdrop.problems.curvature.analysis import Analysis
 from jaxdrop.problems.curvature.interface import Curvature, HessianAt
 from jaxdrop.problems.interface import AbstractProblem, as_problem, shaped
-from jaxdrop.problems.masked import MaskedLoss
+from jaxdrop.problems.masked import MAX_EVALUATIONS, MaskedLoss
 from jaxdrop.problems.results import with_sampling_error
 from jaxdrop.problems.sampling import DEFAULT_SAMPLES, Quantity, Sampling, as_sampling
 
@@ -48,8 +48,16 @@ class Sampled(AbstractProblem):
     def _masked(self, w: Any) -> MaskedLoss:
         return MaskedLoss(self.network(w), w).with_own_coins()
 
+    def _lists_all(self, masked: MaskedLoss) -> bool:
+        """Whether a model's own masks are so few that summing over them all is the cheaper way."""
+        few = masked.own_coins is not None and masked.words < self.sampling.samples.bit_length()
+        affordable = few and masked.examples << masked.words <= MAX_EVALUATIONS
+        return affordable and masked.keep_probs() is not None
+
     def risk(self, w: Any) -> Float[Array, ""]:
-        lattices = self.sampling.lattices(self.key, self._masked(w))
+        if self._lists_all(masked := self._masked(w)):
+            return masked.enumerated(w)
+        lattices = self.sampling.lattices(self.key, masked)
         risk, number = functools.partial(lattices.risk, w), lattices.number
         return chunks.sum_over(risk, number, lattices.at_once, self.drawn) / number
 
@@ -89,6 +97,8 @@ class _SampledCurvature(Curvature):
 
         To first order they give the eigenvalue `v'Hv - a.g`, with `a = H^+ grad(v'Hv)`.
         """
+        if self.problem._lists_all(self.problem._masked(self.w)):
+            return jnp.zeros_like(value)
         coordinates, state = self.problem.coordinates(self.w, Span.ALL)
         mode = models.among(direction, state, self.w)
         mode = optax.tree.scale(1 / optax.tree.norm(mode), mode)
@@ -111,6 +121,8 @@ class _SampledCurvature(Curvature):
         return jnp.abs(fresh - own) + _STANDARD_ERRORS * error
 
     def _stationary_within_error(self) -> Bool[Array, ""]:
+        if self.problem._lists_all(self.problem._masked(self.w)):
+            return jnp.array(False)
         gradient, error = self._on_fresh_masks(lambda risk, state: jax.grad(risk)(state))
         return optax.tree.norm(gradient) <= _STANDARD_ERRORS * optax.tree.norm(error)
 
@@ -145,7 +157,8 @@ def sampled(
     """`problem` on a fixed set of masks: a smooth risk, for the verbs that take no key.
 
     Under a filter, its risk is the value of `estimate_risk` with the same key. A model's own
-    dropout layers are drawn as a filter is: once for all the examples, unless `per_example`.
+    dropout layers are drawn as a filter is: once for all the examples, unless `per_example`. If
+    they have no more masks than `samples`, the risk is the exact one.
 
     A finite set of masks lifts the zero eigenvalues of the true risk, so each rate is tried on
     fresh masks. It then has a `sampling_error`, or the status `LIFTED_BY_SAMPLING` if that is over

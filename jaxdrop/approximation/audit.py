@@ -16,8 +16,8 @@ from jaxdrop.problems.network import as_examples
 from jaxdrop.problems.sampling import DEFAULT_SAMPLES, as_samples
 
 _NUMBERS_AT_ONCE = 2**23
-# Exact moments form the masked weights once for so many inputs, the more if the model is small.
-_FEWEST_INPUTS, _MOST_INPUTS = 8, 128
+# Exact moments form the masked weights once for at least so many inputs.
+_FEWEST_INPUTS = 8
 
 
 class Audit(Result):
@@ -72,8 +72,8 @@ def _audit(
             f"targets must be shaped like the outputs, {own.shape}, not {targets.shape}"
         )
     targets = own if targets is None else targets.reshape(own.shape).astype(own.dtype)
-    at_once = min(max(_NUMBERS_AT_ONCE // model.cost(inputs[0]), _FEWEST_INPUTS), _MOST_INPUTS)
-    exact = chunks.map_over(model.moments, inputs, at_once)
+    at_once = _NUMBERS_AT_ONCE // (EVALUATIONS_AT_ONCE * model.cost(inputs[0]))
+    exact = chunks.map_over(model.moments, inputs, max(at_once, _FEWEST_INPUTS))
     if exact is None:
         found = accumulate(
             lambda index: _realisation(key, model, inputs, index),

@@ -1,6 +1,7 @@
 """Plots that take and return Matplotlib axes."""
 
 from jaxdrop.plots.approximation import plot_realisations
+from jaxdrop.plots.axes import logarithmic
 from jaxdrop.plots.clustering import (
     plot_concentration_traces,
     plot_fit_spectra,
@@ -20,6 +21,7 @@ from jaxdrop.plots.sweeps import (
 from jaxdrop.plots.training import plot_training
 
 __all__ = [
+    "logarithmic",
     "plot_concentration_traces",
     "plot_convergence",
     "plot_feature_curves",

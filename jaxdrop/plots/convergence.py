@@ -14,7 +14,9 @@ def plot_convergence(verification: Verification, ax: Axes | None = None) -> Axes
     logarithmic(ax, "y")
     ax.plot(times, norms, color="0.15", linewidth=2, label="gradient flow")
     # Both slopes are drawn through the last record above the rounding, where they hold.
-    above = np.flatnonzero(norms > 100 * float(verification.run.gradient_noise))
+    noise = float(verification.run.gradient_noise)
+    bumps = norms[1:][(np.diff(norms) > 0) & (norms[1:] < 1e4 * noise)]
+    above = np.flatnonzero(norms > max(100 * noise, 30 * bumps.max(initial=0)))
     last = above[-1] if len(above) else -1
     span = np.linspace(0, times[last], 12)
     for name, rate, style in (

@@ -3,7 +3,6 @@
 __lazy_modules__ = ["matplotlib"]
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from matplotlib import pyplot, ticker
@@ -32,7 +31,7 @@ class _RoundValues(ticker.LogLocator):
 class _ShortLabels(ticker.LogFormatterSciNotation):
     """Decimals if all of them are short. Otherwise Matplotlib's powers of ten."""
 
-    def format_ticks(self, values: Sequence[float]) -> list[str]:
+    def format_ticks(self, values: Any) -> list[str]:
         low, high = sorted(self.axis.get_view_interval()) if self.axis else (0, 0)
         plain = high < 10 * low or (low > 2e-4 and high < 5e4)
         return [f"{x:g}" for x in values] if plain else super().format_ticks(list(values))

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-nnx lint docs bench notebooks
+.PHONY: run test test-as-users lint docs bench notebooks
 
 run: .venv/installed
 	$(BIN)/jaxdrop verify $(ARGS)
@@ -9,13 +9,10 @@ run: .venv/installed
 test: .venv/installed-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# Flax NNX cannot be imported with the latest JAX, so its tests get an earlier one.
-# They also compile as users do, with no flags for XLA.
-test-nnx: export XLA_FLAGS :=
-test-nnx: export PYTHONPATH := $(CURDIR)/.venv/jax-for-nnx
-test-nnx: .venv/installed-test .venv/jax-for-nnx
-	$(BIN)/python -c "import flax.nnx"
-	$(BIN)/pytest -m nnx --numprocesses 2 --dist loadfile $(ARGS)
+# Some of the tests again, compiled as users do: with no flags for XLA.
+test-as-users: export XLA_FLAGS :=
+test-as-users: .venv/installed-test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/test_flax_nnx.py tests/test_filters.py $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -37,9 +34,6 @@ notebooks: .venv/installed-notebooks
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@
-
-.venv/jax-for-nnx: | .venv/installed
-	$(BIN)/pip install --quiet --no-deps --target $@ jax==0.12.1 jaxlib==0.12.1
 
 .venv/installed-%: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[$*]"

@@ -40,21 +40,9 @@ def shell_examples():
                 yield shlex.split(line, comments=True)[1:]
 
 
-def scripts():
-    """Each page's examples without those that need Flax NNX; and with them, if there are any."""
-    for page, text in PAGES.items():
-        every = blocks("python", text)
-        plain = [block for block in every if "import nnx" not in block]
-        if plain:
-            yield pytest.param(page, "\n".join(plain), id=page)
-        if plain != every:
-            yield pytest.param(page, "\n".join(every), id=f"{page}-nnx", marks=pytest.mark.nnx)
-
-
-@pytest.mark.parametrize(("page", "script"), list(scripts()))
-def test_the_examples_run(page, script, tmp_path, monkeypatch):
-    if "import nnx" in script:
-        pytest.importorskip("flax.nnx", exc_type=ImportError)
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if blocks("python", text)])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    script = "\n".join(blocks("python", PAGES[page]))
     monkeypatch.chdir(tmp_path)
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         exec(compile(script, page, "exec"), {"__name__": "example"})

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from flax import nnx
 from numpy.testing import assert_allclose
 
 import jaxdrop as jd
@@ -19,9 +20,6 @@ from tests.test_filters import (
     assert_trains_with_its_own_layers,
     model_loss,
 )
-
-nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-pytestmark = pytest.mark.nnx
 
 
 def flax_layer(matrix, bias):

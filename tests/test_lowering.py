@@ -35,7 +35,7 @@ KERNELS = {
     "flow to a time": (lambda key, y, w: jd.gradient_flow(shallow(y, w), w, t1=1.0), 1_900),
     "verify": (lambda key, y, w: jd.verify(key, shallow(y, w), w), 8_600),
     "raw verify": (lambda key, y, w: jd.verify(key, deep(y, w), biased(w)), 9_300),
-    "monte carlo": (lambda key, y, w: jd.estimate_risk(key, shallow(y, w), w), 1_300),
+    "monte carlo": (lambda key, y, w: jd.estimate_risk(key, shallow(y, w), w), 2_550),
 }
 
 

@@ -91,13 +91,9 @@ def cut(
         )
         progress(f"sampling: {graph.size:,} nodes, {graph.links:,} links")
         key = jax.random.key(seed)
-        settings: dict[str, Any] = {
-            "model": model,
-            "chains": chains,
-            "sweeps": sweeps,
-            "progress": progress,
-        }
-        found = partition(key, graph, groups, **settings)
+        found = partition(
+            key, graph, groups, model=model, chains=chains, sweeps=sweeps, progress=progress
+        )
     report = {
         "links": graph.links,
         "groups": groups,

@@ -98,7 +98,8 @@ def _dropout_sgd(
         return _Carry(state, memory, draw(count + 1), *totals)
 
     def record(count: Array, carry: _Carry) -> tuple[_Carry, Any]:
-        observed = observe and observe(problem, eqx.combine(rule.result(carry.state), rest))
+        w = eqx.combine(rule.result(carry.state), rest)
+        observed = None if observe is None else observe(problem, w)
         found = carry.time, carry.loss_sum / carry.loss_count, observed
         # A sum that has overflowed stays so, even where a projection keeps the weights finite.
         return carry._replace(loss_sum=0 * carry.loss_sum, loss_count=0 * carry.loss_count), found

@@ -15,7 +15,6 @@ from jaxdrop.numerics import models, tracing
 from jaxdrop.numerics.models import Leaf, flax_types
 
 _SHIFTS, _ROOTS = ("add", "sub"), ("sqrt", "rsqrt")
-_NO_LAYER = "is not in a Linear or Conv layer of Equinox or Flax NNX"
 
 
 def _input_axis(leaf: Leaf) -> int | None:
@@ -33,7 +32,7 @@ def _obstacle(
 ) -> str | None:
     """Why a mask on this leaf's input axis is not a dropout layer before it; `None` if it is."""
     if (axis := _input_axis(leaf)) is None:
-        return _NO_LAYER
+        return "is not in a Linear or Conv layer of Equinox or Flax NNX"
     plain = len(uses) == 1 and uses[0].views is not None and uses[0].operation.name in PRODUCTS
     if not plain or reads_elsewhere(graph, number, uses[0]):
         return "is not applied exactly once, outside any loop"

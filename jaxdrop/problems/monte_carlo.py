@@ -72,9 +72,8 @@ def _estimate(
         refused, factor = judged(total.losses, points)
         error = optax.tree.norm(total.wanted.standard_error())
         goal = jnp.inf if sampling.precision is None else sampling.precision
-        return refused | (
-            factor.astype(error.dtype) * error > jnp.asarray(goal, error.dtype)
-        ), factor
+        imprecise = factor.astype(error.dtype) * error > jnp.asarray(goal, error.dtype)
+        return refused | imprecise, factor
 
     def again(total: _Total) -> Array:
         return coarse(total)[0] & (total.replicates * points < sampling.samples)

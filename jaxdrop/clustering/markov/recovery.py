@@ -98,7 +98,8 @@ def _most_likely(
 
 def _improve(weights: Products, labels: np.ndarray, rounds: int, robust: bool) -> Improvement:
     clusters, taken, stable = int(labels.max()) + 1, 0, False
-    while taken < as_count("rounds", rounds, 0) and not stable:
+    rounds = as_count("rounds", rounds, 0)
+    while taken < rounds and not stable:
         members = one_hot(labels, clusters)
         moved = _most_likely(members, weights @ members, weights.H @ members, robust)
         labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)

@@ -83,7 +83,7 @@ def advise(
     """What the report gains, and what there is to `plot`."""
     with progress_line() as progress:
         progress("predicting SGD")
-        predicted = forecast(key, problem, w0, limit, batch_size, step_size)
+        predicted = forecast(key, problem, w0, batch_size, step_size)
         report = as_numbers(_figures(predicted)) | {
             "batch_size": batch_size or "full",
             "steps_status": jd.Status(int(predicted.time.status)).name.lower(),

@@ -4,16 +4,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdrop.numerics.calls import call
-from jaxdrop.problems.interface import risk
+from jaxdrop.numerics.calls import call, raise_on_failure
+from jaxdrop.problems.interface import checked
 from jaxdrop.problems.linear.deep import DeepLinear
 from jaxdrop.rates.eigenvalue import slowest_mode
-from jaxdrop.training.noise_floor import noise_floor
-from jaxdrop.training.stability import StableStep, stable_step
-from jaxdrop.training.time_to import TimeTo, time_to
+from jaxdrop.training.noise_floor import floor_of, noise_at_limit
+from jaxdrop.training.stability import StableStep
+from jaxdrop.training.time_to import TimeTo, flow_of_risk, time_along
 
 # Training is done within a share of the final risk, taken as at least a share of the first.
 _NEAR, _NEAR_ZERO = 0.01, 1e-6
@@ -33,23 +34,18 @@ class Forecast(NamedTuple):
 
 
 def forecast(
-    key: PRNGKeyArray,
-    problem: DeepLinear,
-    w0: Any,
-    limit: Any,
-    batch_size: int | None,
-    step_size: float | None,
+    key: PRNGKeyArray, problem: DeepLinear, w0: Any, batch_size: int | None, step_size: float | None
 ) -> Forecast:
-    stable = stable_step(key, problem, limit, batch_size=batch_size)
-    excess = _NEAR * max(float(risk(problem, limit)), _NEAR_ZERO * float(risk(problem, w0)))
+    whole = flow_of_risk(problem, w0 := checked(problem, w0))
+    noise = noise_at_limit(key, problem, raise_on_failure(whole), batch_size)
+    stable, risks = raise_on_failure(noise.stable), np.asarray(whole.observed)
+    excess = _NEAR * float(max(risks[-1], _NEAR_ZERO * risks[0]))
     if step_size is None:
         step_size = _STEP_SHARE * float(stable.value)
-        floor = noise_floor(key, problem, limit, step_size=step_size, batch_size=batch_size).value
+        floor = call(floor_of, noise, np.asarray(step_size)).value
         step_size *= _FLOOR_SHARE * excess / max(float(floor), _FLOOR_SHARE * excess)
-    noise: dict[str, Any] = {"key": key, "step_size": step_size, "batch_size": batch_size}
-    return Forecast(
-        stable, step_size, excess, time_to(problem, w0, excess=excess, throw=False, **noise)
-    )
+    time = time_along(problem, w0, whole, np.asarray(excess), np.asarray(step_size), noise)
+    return Forecast(stable, step_size, excess, time)
 
 
 def _curvature_of_fit(problem: DeepLinear, w: Any, direction: Any) -> Float[Array, ""]:

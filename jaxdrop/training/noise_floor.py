@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.dynamics.flow import gradient_flow
 from jaxdrop.dynamics.trajectory import Trajectory
-from jaxdrop.numerics.calls import call, raise_on_failure
+from jaxdrop.numerics.calls import call
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.stages import complete, usual_case_first
 from jaxdrop.numerics.status import Status, failed, first_status, nan_if_failed, worst_status
@@ -22,13 +22,21 @@ from jaxdrop.problems.interface import AbstractProblem
 from jaxdrop.problems.masked import MaskedLoss, as_batch_size
 from jaxdrop.problems.sampling import DEFAULT_SAMPLES, Estimate, Sampling, as_sampling
 from jaxdrop.training.second_moments import DEFAULT_DRAWS, SecondMoments, second_moments
-from jaxdrop.training.stability import stable_step_of
+from jaxdrop.training.stability import StableStep, stable_step_of
 
 
 class Floor(Estimate):
     """The excess risk at which SGD settles, and the `stable_step` at which that has no bound."""
 
     stable_step: Float[Array, ""]
+
+
+class Noise(NamedTuple):
+    """SGD's noise at a minimizer. It is the costly part of a floor, and holds for any step."""
+
+    first_order: Estimate
+    moments: SecondMoments
+    stable: StableStep
 
 
 def _first_order(
@@ -51,9 +59,10 @@ def _first_order(
     return dataclasses.replace(floor, status=worst_status(run.status, found, floor.status))
 
 
-def _floor(first: Estimate, moments: SecondMoments, step_size: Any) -> Floor:
+def floor_of(found: Noise, step_size: Any) -> Floor:
     """With the noise that SGD's own distance from the minimizer feeds back."""
-    step, stable = jnp.asarray(step_size, first.value.dtype), stable_step_of(moments)
+    first, moments, stable = found
+    step = jnp.asarray(step_size, first.value.dtype)
     status = worst_status(
         first.status,
         stable.status,
@@ -72,21 +81,20 @@ def _floor(first: Estimate, moments: SecondMoments, step_size: Any) -> Floor:
     return Floor(*figures, first.samples, stable.value, status=status)
 
 
-def floor_at_minimizer(
+def noise_at_limit(
     key: PRNGKeyArray,
     problem: AbstractProblem,
     run: Trajectory,
-    step_size: Any,
     batch_size: Any,
     samples: int = DEFAULT_SAMPLES,
-) -> Floor:
-    """At the limit of `run`. A failure is returned."""
+) -> Noise:
+    """A failure is returned, not raised."""
     batch_size = as_batch_size(batch_size)
     # Each sample is squared, so a lattice's mean would not do.
     many, few = (as_sampling(count, None, None, False) for count in (samples, DEFAULT_DRAWS))
     first = complete(usual_case_first(_first_order, key, problem, run, batch_size, many))
     moments = call(second_moments, key, problem, run.weights, batch_size, few)
-    return call(_floor, first, moments, step_size, throw=False)
+    return Noise(first, moments, call(stable_step_of, moments, throw=False))
 
 
 def noise_floor(
@@ -113,5 +121,5 @@ def noise_floor(
     """
     step_size = as_scalar("step_size", step_size)
     run = gradient_flow(problem, w, throw=False)
-    floor = floor_at_minimizer(key, problem, run, step_size, batch_size, samples)
-    return raise_on_failure(floor, throw)
+    noise = noise_at_limit(key, problem, run, batch_size, samples)
+    return call(floor_of, noise, step_size, throw=throw)

@@ -95,22 +95,22 @@ class SecondMoments(NamedTuple):
         count = len(self.scales.modes)
         return self._scaled(Moment(matrix[:count, :count], jnp.trace(matrix[count:, count:])))
 
-    def _halves(self, moment: Moment) -> Float[Array, "size draws size"]:
-        """Each `K S`."""
-        matrix = (self.largest * self._as_matrix(moment)).astype(self.rows.dtype)
-        return (self.rows.reshape(-1, len(matrix)) @ matrix).reshape(self.rows.shape)
+    def _halves(self, hessians: Array, moment: Moment) -> Array:
+        """Each `K S`, laid out as these `hessians` are."""
+        matrix = (self.largest * self._as_matrix(moment)).astype(hessians.dtype)
+        return (hessians.reshape(-1, len(matrix)) @ matrix).reshape(hessians.shape)
 
     def amplified(self, moment: Moment) -> Moment:
         """`E[K S K]`."""
         draws, size, _ = self.hessians.shape
-        image = self._halves(moment).reshape(size, -1) @ self.hessians.reshape(-1, size)
+        image = self._halves(self.rows, moment).reshape(size, -1) @ self.hessians.reshape(-1, size)
         image = image.astype(self.largest.dtype) * self.largest / draws
         return self._from_matrix((image + image.T) / 2)
 
     def amplifications(self, moment: Moment) -> Float[Array, " draws"]:
         """`<S, K S K>` for each draw."""
-        halves = self._halves(moment)
-        return jnp.sum(halves * halves.T, axis=(0, 2)).astype(self.largest.dtype)
+        halves = self._halves(self.hessians, moment)
+        return jnp.sum(halves * halves.mT, axis=(1, 2)).astype(self.largest.dtype)
 
     def on_stiffest(self, moment: Moment) -> Moment:
         """Without its part along the directions that were added to the stiffest modes."""
@@ -186,12 +186,13 @@ def second_moments(
 
     rows = jnp.concatenate([mixes.T @ basis, probes])
     # A probe stands for many modes only together with another one.
-    among = jnp.pad(jnp.ones((_PROBES,) * 2, point.dtype), (len(basis), 0))
+    among = jnp.pad(jnp.ones((_PROBES,) * 2, jnp.float32), (len(basis), 0))
     pairs = 1 - among + (among - jnp.diag(jnp.diagonal(among))) / (1 - 1 / _PROBES) ** 0.5
 
     def draw(index: Array) -> tuple[Array, Array]:
-        hessian = pairs * (rows @ noisy_times(index, rows).T) / top.value
-        return hessian.astype(jnp.float32), rows @ noisy_gradient(index, point)
+        images = (noisy_times(index, rows) / top.value).astype(jnp.float32)
+        hessian = pairs * (images @ rows.astype(jnp.float32).T)
+        return hessian, rows @ noisy_gradient(index, point)
 
     draws = jnp.arange(sampling.samples, dtype=jnp.int32)
     hessians, gradients = chunks.map_over(draw, draws, at_once // len(rows))

@@ -11,7 +11,7 @@ from jaxdrop.dynamics.convergence import to_limit
 from jaxdrop.dynamics.settings import Settings
 from jaxdrop.dynamics.trajectory import DEFAULT_RECORDS, Trajectory
 from jaxdrop.numerics import trees
-from jaxdrop.numerics.calls import call
+from jaxdrop.numerics.calls import call, raise_on_failure
 from jaxdrop.numerics.checks import as_scalar
 from jaxdrop.numerics.stages import complete
 from jaxdrop.numerics.status import (
@@ -24,7 +24,7 @@ from jaxdrop.numerics.status import (
 )
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.interface import AbstractProblem, checked
-from jaxdrop.training.noise_floor import Floor, floor_at_minimizer
+from jaxdrop.training.noise_floor import Floor, Noise, floor_of, noise_at_limit
 
 # An excess must be this many times the risk's rounding.
 _LEAST_EXCESS = 1e3
@@ -94,6 +94,26 @@ def _time_to(
     return TimeTo(*flow, jnp.ceil(value / step), more, floor.value, status=status)
 
 
+def flow_of_risk(problem: AbstractProblem, w0: Any, goal: Array | None = None) -> Trajectory:
+    """It ends at the risk `goal`, or else at its limit. Both are one kernel."""
+    goal = jax.device_put(trees.dtype_of(w0).type("-inf")) if goal is None else goal
+    return complete(to_limit(problem, w0, Settings(goal=goal), DEFAULT_RECORDS, _risk))
+
+
+def time_along(
+    problem: AbstractProblem,
+    w0: Any,
+    whole: Trajectory,
+    excess: Any,
+    step_size: Any,
+    noise: Noise | None,
+) -> TimeTo:
+    """Given the `whole` flow from `w0`, and the `noise` at its limit. A failure is returned."""
+    floor = noise and call(floor_of, noise, step_size, throw=False)
+    run = flow_of_risk(problem, w0, call(_goal, whole, excess, floor))
+    return call(_time_to, whole, run, excess, step_size, floor, throw=False)
+
+
 def time_to(
     problem: AbstractProblem,
     w0: Any,
@@ -126,13 +146,6 @@ def time_to(
             "to count the steps of SGD, give a step_size and a key for its noise floor"
         )
     step_size = None if step_size is None else as_scalar("step_size", step_size)
-
-    def flow(goal: Array) -> Trajectory:
-        return complete(to_limit(problem, w0, Settings(goal=goal), DEFAULT_RECORDS, _risk))
-
-    # Both flows are one kernel.
-    whole, floor = flow(jax.device_put(trees.dtype_of(w0).type("-inf"))), None
-    if key is not None:
-        floor = floor_at_minimizer(key, problem, whole, step_size, batch_size)
-    run = flow(call(_goal, whole, excess, floor))
-    return call(_time_to, whole, run, excess, step_size, floor, throw=throw)
+    whole = flow_of_risk(problem, w0)
+    noise = None if key is None else noise_at_limit(key, problem, whole, batch_size)
+    return raise_on_failure(time_along(problem, w0, whole, excess, step_size, noise), throw)

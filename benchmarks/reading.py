@@ -55,7 +55,8 @@ def table(rows: int, _: None) -> Job:
 
 def _by_pandas(path: Path) -> Any:
     """The least that makes the same matrix from numbered nodes. NetworkX is far slower."""
-    ends, nodes = pd.factorize(pd.read_csv(path, sep=" ", header=None).to_numpy().ravel())
+    names = pd.read_csv(path, sep=" ", header=None).to_numpy().ravel()
+    ends, nodes = pd.factorize(names, size_hint=len(names) // 16)
     pairs, shape = (ends[0::2], ends[1::2]), (len(nodes), len(nodes))
     listed = scipy.sparse.csr_array((np.ones(len(ends) // 2), pairs), shape)
     return listed + listed.T

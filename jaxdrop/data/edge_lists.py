@@ -5,6 +5,8 @@ import functools
 import io
 import itertools
 import re
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +25,7 @@ from jaxdrop.data.edge_headers import (
 )
 from jaxdrop.data.edge_tables import as_matrix, links_of, two_sided
 from jaxdrop.data.edges import Edges, GraphLayout, layout_option
+from jaxdrop.data.files import File
 from jaxdrop.data.tables import read_csv
 
 # SNAP's and KONECT's ways to say so.
@@ -31,6 +34,8 @@ _DIRECTED = re.compile(
 )
 _BIPARTITE = re.compile(r"^[#%\s]*bip\b|(?<![\w-])(?<!not )bipartite\b", re.IGNORECASE)
 _KONECT = re.compile(r"\s*%\s*(sym|asym|bip)\b")
+# The characters that are checked at once. They fit in the cache.
+_PIECE = 2**17
 _WIDE = (
     "but a link is two names and perhaps a weight; to have more, add a header that names "
     f"'source', 'target' and 'weight', or use {layout_option(GraphLayout.MATRIX)}"
@@ -46,33 +51,54 @@ def _weight_in(attributes: str) -> str:
         return attributes
 
 
-def _has_plain_integers(content: bytes) -> bool:
-    """Whether no two spellings, such as `7` and `007`, could be read as one number."""
-    codes = np.frombuffer(b" " + content + b" ", np.uint8)
-    # Few zeros start a cell, so only those are looked at.
-    zeros = np.flatnonzero((codes[1:-1] == ord("0")) & ((codes[:-2] - ord("0")) >= 10))
-    padded = ((codes[zeros + 2] - ord("0")) < 10) & (codes[zeros] != ord("."))
-    return b"+" not in content and not (padded | (codes[zeros] == ord("-"))).any()
+class _Outline(NamedTuple):
+    """About how many `lines` the links take, and how they are written.
+
+    Attributes:
+        plain: whether each whole number has one spelling, and not two as `7` and `007`.
+        padded: whether there is white space besides single separators and line ends.
+    """
+
+    lines: int
+    plain: bool
+    padded: bool
 
 
-def _read_rows(body: str, separator: str, heading: Heading) -> pd.DataFrame:
+def _outline(body: str, separator: str) -> _Outline:
+    lines, plain = 0, "+" not in body
+    padded = ("\t" if separator == " " else " ") in body
+    for start in range(0, len(body), _PIECE):
+        # With a character to spare on each side.
+        piece = (body[start - 1] if start else " ") + body[start : start + _PIECE + 1] + " "
+        codes = np.frombuffer(piece.encode(), np.uint8)
+        lines += int(np.count_nonzero(codes == ord("\n")))
+        blank = codes[:-1] <= ord(" ")
+        padded = padded or bool((blank[1:] & blank[:-1]).any())
+        # Few zeros start a cell, so only those are looked at.
+        zeros = np.flatnonzero((codes[1:-1] == ord("0")) & ((codes[:-2] - ord("0")) >= 10))
+        leading = ((codes[zeros + 2] - ord("0")) < 10) & (codes[zeros] != ord("."))
+        plain = plain and not (leading | (codes[zeros] == ord("-"))).any()
+    return _Outline(lines, plain, padded)
+
+
+def _read_rows(body: str, path: Path | None, separator: str, heading: Heading) -> pd.DataFrame:
     """Whole numbers are parsed as such, which is several times faster. All else stays text."""
-    rows, content = heading.rows, body.encode()
+    rows, (count, plain, padded) = heading.rows, _outline(body, separator)
     lines = body.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
     named = len(heading.header.cells) if heading.header and heading.roles else 0
     width = max(3, named, *(len(row.cells) for row in split_rows(lines, separator)))
-    check_size(content.count(b"\n"), width)
+    check_size(count, width)
 
     def read(numeric: list[int]) -> pd.DataFrame:
         text = {i: object for i in range(width) if i not in numeric}
-        stream = io.BytesIO(content)
-        return read_csv(stream, separator, rows[0].start, width, dtype=text, na_values=[""])
+        source = path or io.BytesIO(body.encode())
+        return read_csv(source, separator, rows[0].start, width, padded, dtype=text, na_values=[""])
 
     def holds(pattern: str, i: int) -> bool:
         return all(i < len(r.cells) and re.fullmatch(pattern, r.cells[i]) for r in rows)
 
     used = max(len(row.cells) for row in rows)
-    whole = [i for i in range(used) if holds(r"\d+", i)] if _has_plain_integers(content) else []
+    whole = [i for i in range(used) if holds(r"\d+", i)] if plain else []
     frame = read([*whole, *range(used, width)])
     if any(frame[i].dtype.kind != "i" for i in whole) or frame.iloc[:, used:].notna().any(
         axis=None
@@ -125,8 +151,10 @@ def _check_first_link(row: Row, edges: Edges, separator: str) -> None:
     """Refuse a first link that stands apart from the rest."""
     if len(row.cells) < 2 or len(edges.first) < 3:
         return
-    uses = np.bincount(np.concatenate([edges.first, edges.second]))
     counted = separator != " " and row.cells == list(map(str, range(len(row.cells))))
+    if not counted and edges.first[0] in edges.first[1:]:
+        return  # as in most files, which saves counting
+    uses = np.bincount(np.concatenate([edges.first, edges.second]))
     apart = len(edges.first) > 5 and uses[edges.first[0]] == uses[edges.second[0]] == 1
     if (counted and _could_be_default_names(edges, uses)) or (
         apart and (uses[edges.first[2:]] + uses[edges.second[2:]] > 2).all()
@@ -164,10 +192,18 @@ def _roles(heading: Heading, layout: GraphLayout | None) -> Roles:
     return roles
 
 
+def _path_to(body: str, file: File, saved: str, skipped: int) -> Path | None:
+    """The file's own, if its text as `saved` has just this `body` after the lines to be skipped."""
+    *above, rest = saved.split("\n", skipped)
+    same = rest.startswith(body[:-1]) and not rest[len(body) - 1 :].strip("\n")
+    return file.direct_path("\n".join(above)) if same else None
+
+
 def parse_edge_list(
-    text: str, weighted: bool, header: bool | None, layout: GraphLayout | None
+    file: File, saved: str, weighted: bool, header: bool | None, layout: GraphLayout | None
 ) -> Edges:
-    text, comments = without_comments(text)
+    """`saved` is the file's text."""
+    text, comments = without_comments(saved)
     if "{" in text:
         text = re.sub(r"(?m)\{(?<=[ \t,;|]\{).*\}(?=[ \t]*$)", lambda m: _weight_in(m[0]), text)
     text = text.rstrip(" \t\n,;|") + "\n"
@@ -179,7 +215,7 @@ def parse_edge_list(
         raise ValueError("found no links: a line needs the names of two nodes")
     top, roles = heading.rows[0], _roles(heading, layout)
     body = text.split("\n", top.start)[-1]
-    frame = _read_rows(body, separator, heading)
+    frame = _read_rows(body, _path_to(body, file, saved, top.start), separator, heading)
 
     def place(row: int) -> str:
         lines = enumerate(body.split("\n"), top.start + 1)

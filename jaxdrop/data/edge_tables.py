@@ -24,7 +24,8 @@ def _name(cell: object) -> str:
 
 def _distinct(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Indices into the names, in order of appearance. An empty cell gets -1."""
-    codes, distinct = pd.factorize(cells)
+    # Names recur. By default the hash table has room for every cell, and so misses the cache.
+    codes, distinct = pd.factorize(cells, size_hint=len(cells) // 16)
     if cells.dtype.kind in "iu":
         return codes, list(map(str, distinct.tolist()))
     names = np.array([_name(cell) or None for cell in distinct.tolist()], object)
@@ -55,7 +56,8 @@ def links_of(frame: pd.DataFrame, roles: Roles, weighted: bool, place: Place) ->
     kind = None if columns[0].dtype == columns[1].dtype else object
     codes, nodes = _distinct(np.stack(columns, axis=1, dtype=kind).ravel())
     first, second = codes[0::2], codes[1::2]
-    linked, weights, given = second >= 0, np.ones(len(frame)), np.zeros(len(frame), bool)
+    linked, given = second >= 0, np.zeros(len(frame), bool)
+    weights = ones = np.ones(len(frame))
     if roles.weight is not None and roles.weight < frame.shape[1]:
         cells = frame.iloc[:, roles.weight]
         weights = _weights(cells, place) if weighted else weights
@@ -68,7 +70,7 @@ def links_of(frame: pd.DataFrame, roles: Roles, weighted: bool, place: Place) ->
         )
     kinds = [] if roles.kind is None else _distinct(frame.iloc[:, roles.kind].to_numpy(object))[1]
     rows = slice(None) if linked.all() else linked
-    weights = np.where(given, weights, 1)[rows]
+    weights = (weights if given.any() else ones)[rows]
     return Edges(nodes, first[rows], second[rows], weights, "directed" in map(str.casefold, kinds))
 
 

@@ -51,6 +51,12 @@ class File:
             with self.path.open("rb") as pipe:
                 self._piped = pipe.read(most + 1)
 
+    def direct_path(self, skipped: str) -> Path | None:
+        """A path from which pandas can read it, on all cores, past the text that is `skipped`."""
+        # It would skip a quoted line break with its line.
+        balanced = not any(line.count('"') % 2 for line in skipped.split("\n"))
+        return self.path.absolute() if self._piped is None and not self.packed and balanced else None
+
     def open(self) -> Any:
         if self._piped is not None:
             stream = io.BytesIO(self._piped)

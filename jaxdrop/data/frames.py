@@ -121,6 +121,17 @@ def _matrix(columns: list[Column], rows: np.ndarray | slice) -> np.ndarray:
     return matrix.T
 
 
+def _own_block(table: Table, inputs: list[int]) -> np.ndarray | None:
+    """A text file's adjacent columns of numbers, as pandas has them. That often saves a copy."""
+    block = table.frame.iloc[:, inputs[0] : inputs[0] + len(inputs)]
+    adjacent = inputs == list(range(inputs[0], inputs[0] + len(inputs)))
+    if table.unit != "line" or not adjacent or any(dtype.kind not in "if" for dtype in block.dtypes):
+        return None
+    matrix = block.to_numpy(float)
+    matrix.flags.writeable = True  # nothing else holds the frame
+    return matrix
+
+
 def as_dataset(table: Table, source: str, request: Request) -> Dataset:
     frame, names = table.frame, list(table.frame.columns)
     if frame.empty:
@@ -147,7 +158,8 @@ def as_dataset(table: Table, source: str, request: Request) -> Dataset:
             targets[place] = Column(values[column.values], None)
         elif column.labels is not None:
             classes, targets[place] = True, Column(column.values, None)
-    x = _matrix([columns[i] for i in inputs], rows)
+    x = _own_block(table, inputs) if isinstance(rows, slice) else None
+    x = _matrix([columns[i] for i in inputs], rows) if x is None else x
     source += f", target {', '.join(repr(names[i]) for i in outputs)}"
     if one_hot := tuple(names[i] for i in inputs if columns[i].labels is not None):
         source += f"; one-hot: {', '.join(map(repr, one_hot[:30]))}{', ...' * (len(one_hot) > 30)}"

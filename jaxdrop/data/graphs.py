@@ -1,7 +1,7 @@
 """Choosing the reader for a graph, and adding up its links."""
 
 __lazy_modules__ = [
-    "jaxdrop.clustering.cut",
+    "jaxdrop.clustering.cut.graph",
     "jaxdrop.data.edge_lists",
     "jaxdrop.data.edge_tables",
     "jaxdrop.data.graph_formats",
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from jaxdrop.clustering.cut import as_graph
+from jaxdrop.clustering.cut.graph import from_symmetric
 from jaxdrop.data.cells import FORMULA_ERROR, GAPS, find_slip
 from jaxdrop.data.edge_lists import parse_edge_list
 from jaxdrop.data.edge_tables import from_data_frame
@@ -35,7 +35,8 @@ _EXACT_OPTION = "--exact-names (in Python, exact_names=True)"
 _PAJEK_START = re.compile(r"^[ \t]*\*(network|vertices)\b", re.IGNORECASE | re.MULTILINE)
 
 
-def _parse(text: str, weighted: bool, header: bool | None, layout: GraphLayout | None) -> Edges:
+def _parse(file: File, weighted: bool, header: bool | None, layout: GraphLayout | None) -> Edges:
+    text = file.text()
     if "%matrixmarket" in text[:100].lower():
         return parse_matrix_market(text, layout)
     start = _COMMENTS.match(text).end()  # type: ignore[union-attr]
@@ -46,7 +47,7 @@ def _parse(text: str, weighted: bool, header: bool | None, layout: GraphLayout |
         return parse_pajek(text, weighted)
     if GML_START.search(head):
         return parse_gml(text, weighted)
-    return parse_edge_list(text, weighted, header, layout)
+    return parse_edge_list(file, text, weighted, header, layout)
 
 
 def _spelling(name: str) -> str:
@@ -119,7 +120,7 @@ def load_graph(
     rows = None if layout is None else GraphLayout(layout)
     with naming(path if isinstance(path, str | os.PathLike) else type(path).__name__):
         if isinstance(path, str | os.PathLike):
-            edges = _parse(File(path, MAX_TEXT_BYTES).text(), weighted, header, rows)
+            edges = _parse(File(path, MAX_TEXT_BYTES), weighted, header, rows)
         elif isinstance(path, pd.DataFrame):
             edges = from_data_frame(path, weighted, rows)
         else:
@@ -133,4 +134,4 @@ def load_graph(
             _check_names(edges)
         if not len(edges.weights):
             raise ValueError("found no links: a line needs the names of two nodes")
-        return as_graph(_adjacency(edges, weighted), nodes=edges.nodes)
+        return from_symmetric(_adjacency(edges, weighted), edges.nodes)

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ _FILLER = ' \t\r\n,;|"'
 _SAMPLE = 2**16
 # No row of the most columns is longer, even with 500 characters in each.
 _LONGEST_LINE = 2**23
+# With more lines than this in a block, two blocks hold enough to judge by.
+_SHORT_LINES = 100
 _NO_TABLE = "found no table: it needs rows of at least two columns"
 
 
@@ -49,27 +52,34 @@ def _last_lines(ending: bytes, whole: bool) -> list[str]:
 
 
 class _Outline(NamedTuple):
-    """A file's number of lines and its last ones; and whether it may hold comments or fences."""
+    """What one pass over a file shows.
+
+    Attributes:
+        marked: whether it may hold comments or fences.
+        last_space: the position of its last space, or -1.
+    """
 
     lines: int
     last: list[str]
     marked: bool
+    last_space: int
 
 
 def _outline(file: File) -> _Outline:
     """In constant memory. Refuses too large a table."""
-    count, unbroken, blocks, whole, width, marked = 0, 0, [], True, 0, False
+    count, unbroken, blocks, whole, width, marked, last_space = 0, 0, [], True, 0, False, -1
     for i, block in enumerate(file.blocks()):
         codes = np.frombuffer(block, np.uint8)
         breaks = np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r"))
         count, unbroken = count + int(breaks), 0 if breaks else unbroken + len(block)
         marked = marked or any(mark in block for mark in b"#%`")
+        last_space = i * BLOCK + block.rindex(b" ") if b" " in block else last_space
         if unbroken > _LONGEST_LINE:
             raise ValueError(f"a line is past the limit of {_LONGEST_LINE:,} bytes")
         if block.lstrip(_FILLER.encode()):
             blocks.append(block)
-            if len(blocks) * BLOCK > 3 * _LONGEST_LINE // 2:
-                blocks, whole = blocks[1:], False
+            enough = 2 if breaks > _SHORT_LINES else 3 * _LONGEST_LINE // 2 // BLOCK
+            blocks, whole = blocks[-enough:], whole and len(blocks) <= enough
         if i == 64:  # a file of this size is worth a look, for a quick refusal
             layouts = candidate_layouts(_last_lines(b"".join(blocks), whole))
             width = layouts[0].columns if layouts else 0
@@ -77,7 +87,8 @@ def _outline(file: File) -> _Outline:
     ending = b"".join(blocks)
     # The last row keeps its own empty cells, but not the empty rows after it.
     end = re.compile(rb"[\r\n]|$").search(ending, len(ending.rstrip(_FILLER.encode())))
-    return _Outline(count + 1, _last_lines(ending[: end.start() if end else None], whole), marked)
+    last = _last_lines(ending[: end.start() if end else None], whole)
+    return _Outline(count + 1, last, marked, last_space)
 
 
 def _find_start(file: File, count: int, last: list[str], layout: Layout, request: Request) -> Start:
@@ -126,18 +137,25 @@ def _spell_gaps(blocks: Iterable[str], numbers: np.ndarray) -> np.ndarray:
     return found
 
 
-def read_csv(text: Any, separator: str, skipped: int, width: int, **options: Any) -> pd.DataFrame:
-    """Columns numbered from 0. `skipped` lines of the file came before `text`."""
+def read_csv(
+    text: Any, separator: str, skipped: int, width: int, padded: bool, **options: Any
+) -> pd.DataFrame:
+    """Columns numbered from 0, after `skipped` lines: a path has them, a stream is past them.
+
+    It is a fifth faster if no cell can be `padded` with spaces.
+    """
+    if isinstance(text, Path):
+        options, skipped = options | {"skiprows": skipped, "compression": None}, 0
     try:
         with warnings.catch_warnings():
             # A column of both numbers and text is sorted out later, cell by cell.
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             return pd.read_csv(
                 text,
-                sep=r"\s+" if separator == " " else separator,
+                sep=r"\s+" if separator == " " and padded else separator,
                 header=None,
                 names=range(width),
-                skipinitialspace=True,
+                skipinitialspace=padded,
                 keep_default_na=False,
                 **options,
             )
@@ -161,13 +179,11 @@ def _parse(file: File, outline: _Outline, layout: Layout, request: Request) -> D
         "na_values": _GAP_SPELLINGS,
         "skip_blank_lines": False,
     }
-    # pandas reads on all cores if it gets a path. It would skip a quoted line break with its line.
-    direct = skipped <= 1 and file.path.is_file() and not (file.packed or outline.marked)
-    if direct and not file.head(_SAMPLE).partition("\n")[0].count('"') % 2:
-        options |= {"skiprows": skipped, "compression": None}
-        frame = read_csv(file.path.absolute(), layout.separator, 0, width, **options)
-    else:
-        frame = read_csv(_Blocks(_body(file, start)), layout.separator, skipped, width, **options)
+    top = file.head(_SAMPLE).partition("\n")[0]
+    path = file.direct_path(top) if skipped <= 1 and not outline.marked else None
+    padded = layout.separator == " " or outline.last_space >= (len(top) if skipped else 0)
+    text = path or _Blocks(_body(file, start))
+    frame = read_csv(text, layout.separator, skipped, width, padded, **options)
     empty = np.flatnonzero(frame[0].isna())
     if len(empty := empty[frame.iloc[empty].isna().all(axis=1)]):
         frame = frame.drop(index=frame.index[empty[~_spell_gaps(_body(file, start), empty)]])
@@ -180,7 +196,7 @@ def _parse(file: File, outline: _Outline, layout: Layout, request: Request) -> D
 
 def read_text_table(file: File, request: Request) -> Dataset:
     outline = _outline(file)
-    count, last, _ = outline
+    count, last = outline.lines, outline.last
     if formats.is_libsvm(last):
         return as_dataset(formats.read_libsvm(file), str(file.path), request)
     head = file.head(_SAMPLE)

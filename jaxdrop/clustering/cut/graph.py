@@ -95,7 +95,19 @@ def _from_networkx(graph: Any, weight: str | None) -> Any:
     return matrix + scipy.sparse.diags_array(matrix.diagonal())
 
 
-def _check_entries(matrix: csr_array, nodes: Sequence[Hashable]) -> None:
+def _check_count(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise ValueError(f"a graph is limited to {MAX_NODES:,} nodes, not {nodes:,}")
+
+
+def from_symmetric(matrix: csr_array, nodes: Sequence[Hashable]) -> Graph:
+    """Checks all but the symmetry, which costs the most. It takes over the `matrix` of floats."""
+    _check_count(len(nodes))
+    if not len(nodes) == len(set(nodes)) == matrix.shape[0]:
+        raise ValueError(f"nodes must be {matrix.shape[0]} distinct names")
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+
     def refuse(row: Any, column: Any, fault: str) -> None:
         pair = f"{nodes[row]!r} and {nodes[column]!r}"
         raise ValueError(f"the weight {matrix[row, column]:g} between nodes {pair} {fault}")
@@ -112,14 +124,9 @@ def _check_entries(matrix: csr_array, nodes: Sequence[Hashable]) -> None:
     if (odd := halves != halves.round()).any():
         advice = "the diagonal must hold twice the number of loops, so double it or zero it"
         refuse(odd.argmax(), odd.argmax(), f"is odd; {advice}")
-    if (lopsided := (matrix != matrix.T).tocoo()).nnz:
-        row, column = lopsided.row[0], lopsided.col[0]
-        raise ValueError(
-            f"the adjacency is directed: it is not symmetric at ({row}, {column}); "
-            "a cut needs an undirected graph, such as A + A.T"
-        )
     if not 0 < (links := weights.sum() / 2) <= MAX_LINKS:
         raise ValueError(f"the graph must have 1 to {MAX_LINKS:.0e} links, but it has {links:g}")
+    return Graph(matrix, nodes)
 
 
 def as_graph(graph: Any, *, weight: str | None = "weight", nodes: Any = None) -> Graph:
@@ -141,14 +148,15 @@ def as_graph(graph: Any, *, weight: str | None = "weight", nodes: Any = None) ->
             "a graph must be a NetworkX graph or a square matrix of real numbers, "
             f"not {matrix.dtype} of shape {matrix.shape}"
         )
-    if matrix.shape[0] > MAX_NODES:
-        raise ValueError(f"a graph is limited to {MAX_NODES:,} nodes, not {matrix.shape[0]:,}")
-    matrix = csr_array(matrix.astype(float))
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
+    _check_count(matrix.shape[0])
     if nodes is None:
         nodes = list(graph) if named else range(matrix.shape[0])
-    elif not len(nodes := list(nodes)) == len(set(nodes)) == matrix.shape[0]:
-        raise ValueError(f"nodes must be {matrix.shape[0]} distinct names")
-    _check_entries(matrix, nodes)
-    return Graph(matrix, nodes)
+    nodes = nodes if isinstance(nodes, range) else list(nodes)
+    found = from_symmetric(csr_array(matrix.astype(float)), nodes)
+    if (lopsided := (found.adjacency != found.adjacency.T).tocoo()).nnz:
+        row, column = lopsided.row[0], lopsided.col[0]
+        raise ValueError(
+            f"the adjacency is directed: it is not symmetric at ({row}, {column}); "
+            "a cut needs an undirected graph, such as A + A.T"
+        )
+    return found

@@ -116,6 +116,7 @@ def test_matrix_market(tmp_path):
         ("Ties\n,C,B,A\na,1,2,0\nb,0,0,2\nc,0,0,1\n", {}, (3, 3)),
         ("0,1\n1,2\n2,3\n", {}, (4, 3)),
         ("0,1\n0,2\n1,2\n", {}, (3, 3)),
+        ("0,1\n0,4\n1,2\n2,3\n3,4\n", {}, (5, 5)),
         ("*Vertices 2\n1 O'Neil\n2 b\n*Edges\n1 2\n", {}, (2, 1)),
         ("# Undirected graph\n1 2\n2 3\n", {}, (3, 2)),
         (
@@ -131,7 +132,7 @@ def test_matrix_market(tmp_path):
         ("0 1 2\n1 2 3\n2 3 1\n3 4 2\n", {}, (5, 8)),
         ("1 2\n" * 3000 + "2 x\n1.0 2\n", {"exact_names": True}, (4, 3002)),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_graph_files(write, text, options, expected):
     assert size(write(text), **options) == expected
@@ -151,6 +152,9 @@ def test_graph_files(write, text, options, expected):
         ("0,1\n0,1\n1,2\n2,0\n", "heading or a link"),
         ("0,1\n1,2\n1,3\n2,3\n", "heading or a link"),
         ("0,1\n5,6\n6,7\n7,5\n", "heading or a link"),
+        ("0,1\n0,5\n0,7\n1,5\n3,7\n1,3\n", "heading or a link"),
+        ("0,1\n7,3\n0,5\n1,7\n3,0\n", "heading or a link"),
+        ("0,1,2\n0,2,7\n1,2,5\n2,3,9\n", "heading or a link"),
         ("0,10,11\n1,11,12\n2,12,10\n3,12,13\n", "--layout indexed"),
         ("0 1 0 0\n0 0 1 0\n0 0 0 1\n1 0 0 0\n", "directed"),
         ("1 2.0\n2 3.0\n", "'2.0' and '2' may be one node"),
@@ -199,6 +203,32 @@ def test_a_title_or_another_separator_above_symbols(write):
     assert len(load_symbols(path, separator=",", header=False)[0]) == 6
     with pytest.raises(ValueError, match="but many ';'"):
         load_symbols(write("a;b;c\nb;c;a\n"), separator=",")
+
+
+@pytest.mark.parametrize("title", ["state", "Weather in May, by day", "Weather\n\nday 1 to 90"])
+@pytest.mark.parametrize("between", [" ", "\n"])
+def test_a_title_above_few_symbols_is_noticed(write, title, between):
+    days = np.random.default_rng(0).choice(["sun", "rain", "fog"], 90).tolist()
+    path = write(f"{title}\n{between.join(days)}\n")
+    with pytest.raises(ValueError, match=r"title or a symbol.*--header"):
+        load_symbols(path)
+    assert load_symbols(path, header=True) == [days]
+    assert load_symbols(path, header=False) == [title.split() + days]
+
+
+def test_a_rare_first_symbol_among_many_rare_ones_is_no_title(write):
+    words = ["once", *map(str, np.random.default_rng(0).zipf(1.5, 3000))]
+    assert load_symbols(write("\n".join(words))) == [words]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("separator", [" ", "  ", ",", ", ", "\t"])
+def test_a_list_that_pandas_reads_in_parts(write, separator, ending):
+    ends = np.random.default_rng(0).integers(10**8, 10**8 + 500, size=(300_000, 2))
+    rows = [f"{a}{separator}{b}" for a, b in ends.tolist()]
+    graph = load_graph(write(ending.join(['# the "big" one', "", *rows, ""]).encode()))
+    degrees = dict(zip(map(int, graph.nodes), graph.degrees, strict=True))
+    assert degrees == dict(zip(*np.unique(ends, return_counts=True), strict=True))
 
 
 def test_characters_and_unicode_forms(write):

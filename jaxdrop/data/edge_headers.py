@@ -59,7 +59,7 @@ def without_comments(text: str) -> tuple[str, list[str]]:
     """The text with empty lines for its comments, and the comments that open it."""
     end = re.match(r"(?:\s*+(?:[#%]|```).*+)*+", text).end()  # type: ignore[union-attr]
     opening, body = text[:end].split("\n"), text[end:]
-    if "#" in body or "%" in body or "```" in body:
+    if "#" in body or "%" in body or "`" in body:
         body = re.sub(r"(?m)^[ \t]*([#%]+([ \t].*)?|```.*)$", "", body)
     # A comment's mark stands alone, or opens the file: `#tag` may be a node's name.
     tagged = ("#" in body or "%" in body) and re.search(r"(?m)(^|[\s,;|\"])[#%]\w", body)

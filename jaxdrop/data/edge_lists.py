@@ -138,13 +138,22 @@ def _check_first_line(row: Row, frame: pd.DataFrame, text: str) -> None:
 
 
 def _could_be_default_names(edges: Edges, uses: np.ndarray) -> bool:
-    """Whether a first row `0,1` is out of place as a link: the only repeat, or a lone 0."""
-    first, second = edges.first, edges.second
+    """Whether a first row `0,1` is out of place as a link.
+
+    It is in place in a path, or where the rows go on counting and it is not their only repeat.
+    """
+    first, second, weights = edges.first, edges.second, edges.weights
+    if weights[0] != 1 and weights[0] not in weights[1:]:
+        return True
     if uses[first[0]] == 1:
-        return bool(np.mean(first[1:] == second[:-1]) < 1)  # but a path starts so
-    if not ((first[1:] == first[0]) & (second[1:] == second[0])).any():
+        return bool(np.mean(first[1:] == second[:-1]) < 1)
+    if ((first[1:] == first[0]) & (second[1:] == second[0])).any():
+        return pd.Index(first[1:] * len(uses) + second[1:]).is_unique
+    if {edges.nodes[first[1]], edges.nodes[second[1]]} <= {"0", "1", "2"}:
         return False
-    return pd.Index(first[1:] * len(uses) + second[1:]).is_unique
+    # In a ring or a grid most nodes are linked to the next, though not on the next row.
+    numbers = pd.to_numeric(edges.nodes, errors="coerce")
+    return bool(2 * np.count_nonzero(numbers[second] - numbers[first] == 1) < len(uses))
 
 
 def _check_first_link(row: Row, edges: Edges, separator: str) -> None:

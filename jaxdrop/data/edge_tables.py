@@ -57,7 +57,7 @@ def links_of(frame: pd.DataFrame, roles: Roles, weighted: bool, place: Place) ->
     codes, nodes = _distinct(np.stack(columns, axis=1, dtype=kind).ravel())
     first, second = codes[0::2], codes[1::2]
     linked, given = second >= 0, np.zeros(len(frame), bool)
-    weights = ones = np.ones(len(frame))
+    weights = ones = np.ones(len(frame), np.int32)  # adding these up is faster than floats
     if roles.weight is not None and roles.weight < frame.shape[1]:
         cells = frame.iloc[:, roles.weight]
         weights = _weights(cells, place) if weighted else weights

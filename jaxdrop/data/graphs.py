@@ -12,6 +12,7 @@ __lazy_modules__ = [
 import os
 import re
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,12 +87,20 @@ def _adjacency(edges: Edges, weighted: bool) -> Any:
     if weighted and (negative := weights < 0).any():
         link = nodes[first[negative.argmax()]], nodes[second[negative.argmax()]]
         raise ValueError(f"the weight of the link {link} is negative")
-    ends = first.astype(np.int32), second.astype(np.int32)
-    listed = scipy.sparse.csr_array((np.abs(weights), ends), (len(nodes), len(nodes)))
-    loops, mirrored = scipy.sparse.diags_array(listed.diagonal()), listed.T.tocsr()
-    both_ways = np.array_equal(listed.sum(0), listed.sum(1)) and not (listed != mirrored).nnz
-    matrix = listed + (loops if both_ways else mirrored)
-    return matrix if weighted else matrix.sign() + loops.sign()
+    sizes, ends = np.abs(weights), (first.astype(np.int32), second.astype(np.int32))
+
+    def summed(ends: tuple[np.ndarray, ...]) -> Any:
+        matrix = scipy.sparse.csr_array((sizes, ends), (len(nodes), len(nodes)))
+        matrix.eliminate_zeros()
+        return matrix
+
+    with ThreadPoolExecutor() as pool:  # side by side, which is faster than a transpose
+        listed, mirrored = pool.map(summed, (ends, ends[::-1]))
+    both_ways = np.array_equal(listed.indptr, mirrored.indptr) and not (listed != mirrored).nnz
+    if weighted and not both_ways:
+        return listed + mirrored
+    loops = scipy.sparse.diags_array(listed.diagonal(), dtype=listed.dtype)
+    return listed + loops if weighted else (listed + mirrored).sign() + loops.sign()
 
 
 def load_graph(

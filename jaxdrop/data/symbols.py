@@ -7,12 +7,15 @@ import os
 import re
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 
 from jaxdrop.data.cells import HEADER_OPTIONS
 from jaxdrop.data.files import MAX_TEXT_BYTES, File, naming, require
 
 _SAMPLE = 1000
+# A title shows only above this many symbols, of which at most one in `_RARE` occurs once.
+_LEAST_SYMBOLS, _RARE, _TITLE_LINES = 20, 1000, 20
 _FASTA_SUFFIXES = ".fa", ".fasta", ".faa", ".fas", ".ffn", ".fna"
 _FASTA_START = re.compile(r"\s*(?:;.*\s+)*>.*\s+[A-Za-z*.-]{4,}[ \t]*$", re.MULTILINE)
 _CHARACTERS = "--characters (in Python, characters=True)"
@@ -51,22 +54,41 @@ def _cells(lines: list[str], separator: str) -> Iterable[list[str]]:
             yield list(map(sys.intern, filter(None, map(str.strip, cells))))
 
 
-def _rows(text: str, separator: str, header: bool | None) -> list[list[str]]:
-    """Lone cells that open a table and never recur may be its title."""
+def _rows(text: str, separator: str) -> list[list[str]]:
     others = [mark for mark in ",;|\t" if separator != " " and text.count(mark) > text.count("\n")]
     if others and separator not in text:
         raise ValueError(
             f"it has no {separator!r}, but many {others[0]!r}; give that as the separator"
         )
-    rows = [row for row in _cells(text.split("\n"), separator) if row]
-    titles = len(list(itertools.takewhile(lambda row: len(row) == 1, rows)))
-    if header:
-        return rows[titles if 0 < titles < len(rows) else 1 :]
-    if header is None and 0 < titles < len(rows) and all(len(row) > 1 for row in rows[titles:]):
-        symbols = set(itertools.chain.from_iterable(rows[titles:]))
-        if symbols.isdisjoint(row[0] for row in rows[:titles]):
-            raise ValueError(f"{rows[0][0]!r} could be a title or a symbol; {HEADER_OPTIONS}")
-    return rows
+    return [row for row in _cells(text.split("\n"), separator) if row]
+
+
+def _lone_cells(rows: list[list[str]], header: bool | None) -> int:
+    """How many open a table. Unless a `header` is declared, they must also never recur."""
+    count = len(list(itertools.takewhile(lambda row: len(row) == 1, rows)))
+    if not 0 < count < len(rows):
+        return 0
+    lone, below = {row[0] for row in rows[:count]}, rows[count:]
+    return count if header or all(len(row) > 1 and lone.isdisjoint(row) for row in below) else 0
+
+
+def _unusual_lines(top: list[list[str]], rest: list[list[str]]) -> int:
+    """How many of the `top` lines are mostly symbols that occur once, as hardly any others do."""
+
+    def opening(most: int | None) -> tuple[list[list[str]], Counter[str]]:
+        counts = Counter(itertools.islice(itertools.chain.from_iterable([*top, *rest]), most))
+        unusual = (2 * sum(counts[x] == 1 for x in row[:_SAMPLE]) > len(row) for row in top)
+        return top[: len(list(itertools.takewhile(bool, unusual)))], counts
+
+    if not opening(_SAMPLE)[0]:  # as in most files, which saves counting
+        return 0
+    title, counts = opening(None)
+    for symbol in itertools.chain.from_iterable(title):
+        counts[symbol] -= 1
+    usual = [count for count in counts.values() if count]
+    total = sum(usual)
+    closed = total >= max(_LEAST_SYMBOLS, 4 * len(usual)) and usual.count(1) <= total / _RARE
+    return len(title) * closed
 
 
 def _read_fasta(text: str) -> list[list[str]]:
@@ -96,19 +118,31 @@ def _split(
     text: str, separator: str | None, characters: bool, lines: bool, header: bool | None
 ) -> list[list[str]]:
     text = unicodedata.normalize("NFC", text)
-    if header and separator is None:
-        text = text.lstrip().partition("\n")[2]
     rows: Iterable[Iterable[str]]
+    titles = 0
     if characters:
         rows = map(str.strip, text.split("\n"))
     elif separator is None:
-        _check_separator(text)
+        _check_separator(text.lstrip().partition("\n")[2] if header else text)
         rows = map(str.split, text.split("\n"))
     else:
-        rows = _rows(text, "\t" if separator == r"\t" else separator, header)
+        rows = _rows(text, "\t" if separator == r"\t" else separator)
+        titles = _lone_cells(rows, header) if header is not False else 0
     # Interned, so that memory holds each distinct symbol once.
     rows = (map(sys.intern, row) for row in rows)
+    top = list(itertools.islice(filter(None, map(list, rows)), max(titles, _TITLE_LINES)))
     sequences = list(map(list, rows if lines else [itertools.chain.from_iterable(rows)]))
+    if not (characters or titles or header is False):
+        titles = _unusual_lines(top, sequences)
+    if titles and header is None:
+        raise ValueError(
+            f"{' '.join(top[0])[:60]!r} could be a title or a symbol; {HEADER_OPTIONS}"
+        )
+    top = top[max(titles, 1) :] if header else top
+    if lines:
+        sequences[:0] = top
+    else:
+        sequences[0][:0] = itertools.chain.from_iterable(top)
     return sequences if characters or text.isascii() else _in_one_width(sequences)
 
 
@@ -126,7 +160,7 @@ def load_symbols(
         separator: what separates symbols, besides the end of a line. By default, white space.
         characters: make each character within a line a symbol, spaces too.
         lines: make each line a sequence.
-        header: whether to skip the first line, or the lines of a title above a table.
+        header: whether to skip the first line, or all the lines of a title.
     """
     if separator == "":
         raise ValueError(f"the separator is empty; for single characters, use {_CHARACTERS}")

@@ -101,7 +101,7 @@ def _check_count(nodes: int) -> None:
 
 
 def from_symmetric(matrix: csr_array, nodes: Sequence[Hashable]) -> Graph:
-    """Checks all but the symmetry, which costs the most. It takes over the `matrix` of floats."""
+    """Checks all but the symmetry, which costs the most. It takes over the `matrix`."""
     _check_count(len(nodes))
     if not len(nodes) == len(set(nodes)) == matrix.shape[0]:
         raise ValueError(f"nodes must be {matrix.shape[0]} distinct names")
@@ -126,6 +126,7 @@ def from_symmetric(matrix: csr_array, nodes: Sequence[Hashable]) -> Graph:
         refuse(odd.argmax(), odd.argmax(), f"is odd; {advice}")
     if not 0 < (links := weights.sum() / 2) <= MAX_LINKS:
         raise ValueError(f"the graph must have 1 to {MAX_LINKS:.0e} links, but it has {links:g}")
+    matrix.data = weights.astype(float, copy=False)
     return Graph(matrix, nodes)
 
 

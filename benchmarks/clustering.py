@@ -34,7 +34,7 @@ def _nothing(_: str) -> None:
 
 
 def markov_chain(states: int, as_list: bool, _: None) -> Job:
-    """The baseline's tolerance and basis are the fastest that were found to get every label."""
+    """The baseline's settings are the fastest that were found to get every label."""
     chain = markov.block_chain(_TRANSITIONS, states=states)
     steps = int(30 * states * math.log(states))
     path = np.asarray(markov.simulate(jax.random.key(0), chain, steps=steps))
@@ -42,8 +42,8 @@ def markov_chain(states: int, as_list: bool, _: None) -> Job:
 
     def plain() -> np.ndarray:
         visited = np.asarray(given)
-        counts = scipy.sparse.csr_array((np.ones(steps), (visited[:-1], visited[1:])))
-        left, values, right = svds(counts, 3, ncv=8, tol=0.1, rng=0)
+        counts = scipy.sparse.csr_array((np.ones(steps, np.float32), (visited[:-1], visited[1:])))
+        left, values, right = svds(counts, 3, ncv=7, tol=0.3, rng=0)
         return KMeans(3, random_state=0).fit_predict(np.hstack([left * values, right.T * values]))
 
     def claim(labels: np.ndarray) -> tuple[str, bool]:

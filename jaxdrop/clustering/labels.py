@@ -1,13 +1,6 @@
 """Labellings of states or nodes: making them, and comparing them whatever their numbering."""
 
-__lazy_modules__ = [
-    "scipy.cluster.vq",
-    "scipy.optimize",
-    "scipy.special",
-    "sklearn",
-    "sklearn.cluster",
-    "sklearn.metrics",
-]
+__lazy_modules__ = ["scipy.cluster.vq", "scipy.optimize", "scipy.special", "sklearn.metrics"]
 
 import math
 from typing import Any
@@ -18,8 +11,6 @@ from jaxtyping import Float, Int
 from scipy.cluster.vq import kmeans, vq
 from scipy.optimize import linear_sum_assignment
 from scipy.special import entr
-from sklearn import config_context
-from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import normalized_mutual_info_score
 
 from jaxdrop.clustering.threads import threads_for
@@ -49,6 +40,24 @@ def one_hot(labels: Int[np.ndarray, " size"], groups: int) -> Float[np.ndarray, 
     return (labels[:, None] == np.arange(groups)).astype(float)
 
 
+def _spread_centres(points: np.ndarray, groups: int, random: np.random.Generator) -> np.ndarray:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007). scikit-learn's checks take longer."""
+    squares, trials = np.einsum("ij,ij->i", points, points), 2 + int(math.log(groups))
+
+    def distances(chosen: np.ndarray) -> np.ndarray:
+        return np.maximum(squares[chosen, None] - 2 * points[chosen] @ points.T + squares, 0)
+
+    centres = [random.integers(len(points))]
+    nearest = distances(np.array(centres))[0]
+    for _ in range(groups - 1):
+        totals = nearest.cumsum()
+        chosen = totals.searchsorted(totals[-1] * random.random(trials))
+        trial = np.minimum(distances(chosen), nearest)
+        best = trial.sum(axis=1).argmin()
+        centres, nearest = [*centres, chosen[best]], trial[best]
+    return points[centres]
+
+
 def k_means(
     points: Float[np.ndarray, "size dimensions"],
     groups: int,
@@ -61,12 +70,12 @@ def k_means(
 
     With too few distinct points it finds fewer groups, which callers report.
     """
-    random, least, labels = np.random.RandomState(seed), np.inf, None
+    random, least, labels = np.random.default_rng(seed), np.inf, None
     settled = _SETTLED * points.std()
     # scikit-learn's `KMeans` spends a millisecond on its checks, which SciPy's iteration does not.
-    with config_context(skip_parameter_validation=True), threads_for(points.size * groups):
+    with threads_for(points.size * groups):
         for _ in range(restarts):
-            start = kmeans_plusplus(points, groups, random_state=random)[0]
+            start = _spread_centres(points, groups, random)
             found, distances = vq(points, kmeans(points, start, thresh=settled)[0])
             inertia = distances @ distances
             if rough and math.isclose(inertia, least, rel_tol=_SETTLED):

@@ -55,9 +55,8 @@ class File:
         """A path from which pandas can read it, on all cores, past the text that is `skipped`."""
         # It would skip a quoted line break with its line.
         balanced = not any(line.count('"') % 2 for line in skipped.split("\n"))
-        return (
-            self.path.absolute() if self._piped is None and not self.packed and balanced else None
-        )
+        plain = self._piped is None and not self.packed
+        return self.path.absolute() if plain and balanced else None
 
     def open(self) -> Any:
         if self._piped is not None:

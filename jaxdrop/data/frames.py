@@ -125,11 +125,8 @@ def _own_block(table: Table, inputs: list[int]) -> np.ndarray | None:
     """A text file's adjacent columns of numbers, as pandas has them. That often saves a copy."""
     block = table.frame.iloc[:, inputs[0] : inputs[0] + len(inputs)]
     adjacent = inputs == list(range(inputs[0], inputs[0] + len(inputs)))
-    if (
-        table.unit != "line"
-        or not adjacent
-        or any(dtype.kind not in "if" for dtype in block.dtypes)
-    ):
+    numeric = all(dtype.kind in "if" for dtype in block.dtypes)
+    if not (table.unit == "line" and adjacent and numeric):
         return None
     matrix = block.to_numpy(float)
     matrix.flags.writeable = True  # nothing else holds the frame

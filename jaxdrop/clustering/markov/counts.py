@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, get_index_dtype
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
-from jaxdrop.clustering.markov.products import in_threads, thread_count
+from jaxdrop.clustering.markov.products import RowBlocks, even_ranges, row_block
 from jaxdrop.clustering.markov.sequences import as_sequences, joined
+from jaxdrop.clustering.threads import even_slices, in_threads
 from jaxdrop.numerics.checks import as_count
 
 
@@ -25,25 +26,33 @@ def count_transitions(paths: Any, *, states: int | None = None) -> csr_array:
         raise ValueError("a path must hold states numbered from 0; `cluster` takes any symbols")
     seen = int(max(path.max() for path in paths)) + 1
     states = as_count("states", seen if states is None else states, seen, MAX_STATES)
-    sources, targets = (
-        joined([path[part] for path in paths]).astype(np.int32, copy=False)
-        for part in (np.s_[:-1], np.s_[1:])
-    )
-    threads = thread_count(len(sources))
-    parts = zip(np.array_split(sources, threads), np.array_split(targets, threads), strict=True)
-    first, *others = in_threads(lambda steps: _counted(steps, states), list(parts))
-    counts = sum(others, first)
-    return with_entries(counts, counts.data.astype(int))
+    return as_sparse(count_steps(paths, states))
 
 
-def _counted(steps: tuple[np.ndarray, np.ndarray], states: int) -> csr_array:
-    listed = coo_array((np.ones(len(steps[0]), bool), steps), (states, states))
-    # Two changes of format sort the steps in linear time. SciPy would sort each row to sum them.
-    listed.has_canonical_format = True
-    ordered = listed.tocsc().tocsr()
-    counts = with_entries(ordered, ordered.data.astype(ordered.indptr.dtype))
-    counts.sum_duplicates()
-    return counts
+def count_steps(paths: list[np.ndarray], states: int) -> RowBlocks:
+    """The counts of paths that are known to be valid. No row is sorted, which would take longer."""
+    ends = [joined([path[part] for path in paths]) for part in (np.s_[:-1], np.s_[1:])]
+    steps, shape = len(ends[0]), (states, states)
+
+    def listed(part: slice) -> csr_array:
+        pairs = tuple(end[part].astype(np.int32, copy=False) for end in ends)
+        matrix = coo_array((np.ones(len(pairs[0]), get_index_dtype(maxval=steps)), pairs), shape)
+        matrix.has_canonical_format = True  # or SciPy would sort each row to sum its repeats
+        return matrix.tocsr()
+
+    def summed(rows: tuple[int, int]) -> csr_array:
+        """A sum of matrices also adds up the repeats in each."""
+        first, *others = (row_block(matrix, *rows) for matrix in lists)
+        return sum(others or [csr_array(first.shape, dtype=first.dtype)], first)
+
+    lists = in_threads(listed, even_slices(steps))
+    starts = np.sum([matrix.indptr for matrix in lists], axis=0)
+    return RowBlocks(in_threads(summed, even_ranges(starts)))
+
+
+def as_sparse(counts: RowBlocks) -> csr_array:
+    matrix = counts.joined()
+    return with_entries(matrix, matrix.data.astype(int))
 
 
 def with_entries(matrix: csr_array, entries: np.ndarray) -> csr_array:

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from jaxdrop.clustering.labels import as_labels, one_hot
 from jaxdrop.clustering.markov.chain import BlockChain, block_chain, check_dense
 from jaxdrop.clustering.markov.counts import as_counts
-from jaxdrop.clustering.markov.products import Products
+from jaxdrop.clustering.markov.products import RowBlocks
 
 
 def shares(totals: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
@@ -30,10 +30,13 @@ def fit_chain(counts: Any, labels: Any) -> BlockChain:
            [1.  , 0.  ]])
     """
     matrix = as_counts(counts)
-    labels = as_labels(labels, matrix.shape[0])
+    return fitted(RowBlocks.of(matrix), as_labels(labels, matrix.shape[0]))
+
+
+def fitted(counts: RowBlocks, labels: np.ndarray) -> BlockChain:
     check_dense("a fitted chain", clusters := int(labels.max()) + 1)
     members = one_hot(labels, clusters)
-    between = (Products(matrix, matrix.data).H @ members).T @ members
+    between = counts.transposed_times(members).T @ members
     leaving = between.sum(axis=1)
     rows = np.where(leaving[:, None] > 0, between, between.sum(axis=0))
     return BlockChain(shares(rows), leaving / leaving.sum(), labels)

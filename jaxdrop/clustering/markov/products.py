@@ -1,57 +1,81 @@
 """A sparse matrix's products, on several threads. SciPy uses one, but releases the GIL."""
 
-import functools
 import itertools
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import LinearOperator
+import scipy.sparse
+from scipy.sparse import csc_array, csr_array
 
-# A thread needs this many entries to repay its start. Memory holds back any more threads.
-_LEAST_ENTRIES, _MOST_THREADS = 2**18, 4
+from jaxdrop.clustering.threads import even_slices, in_threads
 
-
-def thread_count(entries: int) -> int:
-    return max(min(entries // _LEAST_ENTRIES, os.cpu_count() or 1, _MOST_THREADS), 1)
+# On a large matrix, SciPy takes longer on so few columns at once than on each in turn.
+_FEW_COLUMNS, _MANY_ENTRIES = 4, 2**15
 
 
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked one has none of its parent's threads."""
-    return ThreadPoolExecutor(_MOST_THREADS)
+def _sharing(kind: Any, shape: tuple[int, int], *parts: np.ndarray) -> Any:
+    """SciPy's constructor would copy a part of a larger array, and so would its transpose."""
+    matrix = kind(shape)
+    matrix.data, matrix.indices, matrix.indptr = parts
+    return matrix
 
 
-def in_threads[Result](function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-    later = [_pool(os.getpid()).submit(function, item) for item in items[1:]]
-    return [function(items[0]), *(each.result() for each in later)]
+def row_block(matrix: csr_array, low: int, high: int) -> csr_array:
+    """These rows, without a copy."""
+    if high - low == matrix.shape[0]:
+        return matrix
+    starts = matrix.indptr[low : high + 1]
+    own, shape = slice(starts[0], starts[-1]), (high - low, matrix.shape[1])
+    return _sharing(csr_array, shape, matrix.data[own], matrix.indices[own], starts - starts[0])
 
 
-class Products(LinearOperator):
-    """`matrix` with other `entries`, in whose dtype the products are taken."""
+def even_ranges(starts: np.ndarray) -> list[tuple[int, int]]:
+    """For each thread some rows, with about as many entries. `starts` is as CSR's `indptr`."""
+    cuts = np.searchsorted(starts, [x.start for x in even_slices(int(starts[-1]))[1:]]).tolist()
+    return list(itertools.pairwise([0, *cuts, len(starts) - 1]))
 
-    def __init__(self, matrix: csr_array, entries: np.ndarray) -> None:
-        super().__init__(float, matrix.shape)
-        self.entries, self.blocks, starts = entries, [], matrix.indptr
-        shares = np.linspace(0, matrix.nnz, thread_count(matrix.nnz) + 1)[1:-1]
-        for low, high in itertools.pairwise([0, *np.searchsorted(starts, shares), len(starts) - 1]):
-            own, block = slice(starts[low], starts[high]), csr_array((high - low, matrix.shape[1]))
-            # The constructor would copy a part of a larger array.
-            parts = entries[own], matrix.indices[own], starts[low : high + 1] - starts[low]
-            transpose = block.T
-            for each in block, transpose:
-                each.data, each.indices, each.indptr = parts
-            self.blocks.append((slice(low, high), block, transpose))
 
-    def _matmat(self, columns: np.ndarray) -> np.ndarray:
-        columns = columns.astype(self.entries.dtype)
-        return np.concatenate(in_threads(lambda x: x[1] @ columns, self.blocks), dtype=float)
+def _product(matrix: Any, columns: np.ndarray) -> np.ndarray:
+    if columns.ndim == 2 and columns.shape[1] <= _FEW_COLUMNS and len(matrix.data) > _MANY_ENTRIES:
+        return np.array([matrix @ column for column in columns.T]).T
+    return matrix @ columns
 
-    def _rmatmat(self, columns: np.ndarray) -> np.ndarray:
-        columns = columns.astype(self.entries.dtype)
-        return np.sum(in_threads(lambda x: x[2] @ columns[x[0]], self.blocks), 0, float)
 
-    _matvec, _rmatvec = _matmat, _rmatmat
+class RowBlocks:
+    """A square matrix as one block of rows for each thread. Products have the entries' dtype."""
+
+    def __init__(self, blocks: list[csr_array]) -> None:
+        self.blocks, self.size = blocks, blocks[0].shape[1]
+        self._transposes = [
+            _sharing(csc_array, x.shape[::-1], x.data, x.indices, x.indptr) for x in blocks
+        ]
+        self._cuts = list(itertools.accumulate((x.shape[0] for x in blocks), initial=0))
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> "RowBlocks":
+        return cls([row_block(matrix, *rows) for rows in even_ranges(matrix.indptr)])
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "RowBlocks":
+        """With `function` of the entries that are stored."""
+
+        def of(x: csr_array) -> csr_array:
+            return _sharing(csr_array, x.shape, function(x.data), x.indices, x.indptr)
+
+        return RowBlocks(in_threads(of, self.blocks))
+
+    def joined(self) -> csr_array:
+        """A copy, in SciPy's canonical form."""
+        return scipy.sparse.vstack(in_threads(csr_array.sorted_indices, self.blocks), "csr")
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        columns = columns.astype(self.blocks[0].dtype)
+        return np.concatenate(in_threads(lambda x: _product(x, columns), self.blocks), dtype=float)
+
+    def transposed_times(self, columns: np.ndarray) -> np.ndarray:
+        columns = columns.astype(self.blocks[0].dtype)
+
+        def part(i: int) -> np.ndarray:
+            return _product(self._transposes[i], columns[self._cuts[i] : self._cuts[i + 1]])
+
+        return np.sum(in_threads(part, range(len(self.blocks))), 0, float)

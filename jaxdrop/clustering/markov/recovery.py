@@ -3,28 +3,27 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
-from scipy.sparse.linalg import aslinearoperator
+from scipy.sparse import csr_array
 from scipy.special import entr
 
 from jaxdrop.clustering.labels import as_labels, k_means, one_hot
 from jaxdrop.clustering.markov.counts import as_counts, trim
 from jaxdrop.clustering.markov.estimation import shares
-from jaxdrop.clustering.markov.products import Products
+from jaxdrop.clustering.markov.products import RowBlocks
 from jaxdrop.clustering.markov.spectra import truncated_svd
+from jaxdrop.clustering.markov.subspace import singular_coordinates
+from jaxdrop.clustering.threads import in_threads
 from jaxdrop.numerics.checks import as_count
 
 MAX_CLUSTERS = 1000
 # For log 0: it rules a cluster out, yet times a count of zero it is zero.
 _IMPOSSIBLE = -1e100
-# Of the singular vectors that only start the improvement.
-_TOLERANCE = 0.1
 # With so few steps a pair, and no pair so many times that, the logarithm changes little.
 _FEW_STEPS, _HEAVY_PAIR = 3, 8
 
 
-def _damped(counts: csr_array) -> Products:
-    return Products(counts, np.log1p(counts.data, dtype=np.float32))
+def _weights(counts: RowBlocks, damped: bool) -> RowBlocks:
+    return counts.mapped(lambda x: np.log1p(x, dtype=np.float32) if damped else x.astype(float))
 
 
 def _published_labels(counts: csr_array, clusters: int, seed: int) -> np.ndarray:
@@ -32,16 +31,19 @@ def _published_labels(counts: csr_array, clusters: int, seed: int) -> np.ndarray
     return k_means(np.hstack([left * values, right * values]), clusters, seed)
 
 
-def _levelled_labels(matrix: Products, clusters: int, seed: int) -> np.ndarray:
+def _levelled_labels(matrix: RowBlocks, clusters: int, seed: int) -> np.ndarray:
     """Rows and columns are scaled so that no frequent state stands out."""
-    ones = np.ones(matrix.shape[0])
+    ones = np.ones(matrix.size)
     rows, columns = (
-        aslinearoperator(diags_array((sums + sums.mean()) ** -0.5))
-        for sums in (matrix @ ones, matrix.H @ ones)
+        (sums + sums.mean())[:, None] ** -0.5
+        for sums in (matrix.times(ones), matrix.transposed_times(ones))
     )
-    levelled = rows @ matrix @ columns
-    left, values, right = truncated_svd(levelled, clusters, _TOLERANCE)
-    points = np.hstack([left * values, right * values])
+    points = singular_coordinates(
+        lambda x: rows * matrix.times(columns * x),
+        lambda x: columns * matrix.transposed_times(rows * x),
+        1 / columns[:, 0],
+        clusters,
+    )
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     return k_means(points / np.maximum(lengths, 1e-8 * lengths.max()), clusters, seed, rough=True)
 
@@ -66,7 +68,7 @@ def spectral_labels(
     matrix = as_counts(counts)
     clusters = _checked_clusters(clusters, matrix.shape[0])
     if robust:
-        return _levelled_labels(_damped(matrix), clusters, seed)
+        return _levelled_labels(_weights(RowBlocks.of(matrix), True), clusters, seed)
     return _published_labels(matrix, clusters, seed)
 
 
@@ -96,12 +98,13 @@ def _most_likely(
     return np.where(sizes > 0, scores, -np.inf).argmax(axis=1)
 
 
-def _improve(weights: Products, labels: np.ndarray, rounds: int, robust: bool) -> Improvement:
+def _improve(weights: RowBlocks, labels: np.ndarray, rounds: int, robust: bool) -> Improvement:
     clusters, taken, stable = int(labels.max()) + 1, 0, False
     rounds = as_count("rounds", rounds, 0)
     while taken < rounds and not stable:
         members = one_hot(labels, clusters)
-        moved = _most_likely(members, weights @ members, weights.H @ members, robust)
+        steps = weights.times(members), weights.transposed_times(members)
+        moved = _most_likely(members, *steps, robust)
         labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)
     return Improvement(labels, taken, stable, np.setdiff1d(range(clusters), labels).tolist())
 
@@ -123,35 +126,34 @@ def improve(counts: Any, labels: Any, *, rounds: int = 10, robust: bool = True) 
     """
     matrix = as_counts(counts)
     labels = as_labels(labels, matrix.shape[0])
-    weights = _damped(matrix) if robust else Products(matrix, matrix.data)
-    return _improve(weights, labels, rounds, robust)
+    return _improve(_weights(RowBlocks.of(matrix), robust), labels, rounds, robust)
 
 
-def _shared_information(weights: Products, labels: np.ndarray) -> float:
+def _shared_information(weights: RowBlocks, labels: np.ndarray) -> float:
     members = one_hot(labels, int(labels.max()) + 1)
-    joint = members.T @ (weights @ members)
+    joint = members.T @ weights.times(members)
     joint /= joint.sum()
     return float(entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
 
 
 def recover(
-    counts: csr_array, clusters: int, robust: bool, rounds: int = 10, seed: int = 0
+    counts: RowBlocks, clusters: int, robust: bool, rounds: int = 10, seed: int = 0
 ) -> tuple[np.ndarray, Improvement]:
     """The spectral step's labels, and the best that improvement reaches.
 
     Where most counts are large, their logarithm lets frequency pass for a cluster. There the robust
     method also starts from the levelled counts themselves, and keeps the more informative result.
     """
-    matrix = as_counts(counts)
-    clusters = _checked_clusters(clusters, matrix.shape[0])
+    clusters, weights = _checked_clusters(clusters, counts.size), _weights(counts, robust)
     if not robust:
-        start = _published_labels(matrix, clusters, seed)
-        return start, _improve(Products(matrix, matrix.data), start, rounds, False)
-    damped = _damped(matrix)
-    start = _levelled_labels(damped, clusters, seed)
-    found = _improve(damped, start, rounds, True)
-    if (mean := matrix.data.mean()) > _FEW_STEPS or matrix.data.max() > _HEAVY_PAIR * mean:
-        second = _levelled_labels(Products(matrix, matrix.data), clusters, seed)
-        other = _improve(damped, second, rounds, True)
-        found = max(found, other, key=lambda one: _shared_information(damped, one.labels))
+        start = _published_labels(counts.joined(), clusters, seed)
+        return start, _improve(weights, start, rounds, False)
+    start = _levelled_labels(weights, clusters, seed)
+    found = _improve(weights, start, rounds, True)
+    entries = [block.data for block in counts.blocks]
+    mean = sum(in_threads(np.sum, entries)) / sum(map(len, entries))
+    if mean > _FEW_STEPS or max(x.max(initial=0) for x in entries) > _HEAVY_PAIR * mean:
+        second = _levelled_labels(_weights(counts, False), clusters, seed)
+        other = _improve(weights, second, rounds, True)
+        found = max(found, other, key=lambda one: _shared_information(weights, one.labels))
     return start, found

@@ -6,13 +6,16 @@ import array
 import contextlib
 import enum
 import itertools
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
+from jaxdrop.clustering.threads import even_slices, in_threads
+
+_PIECE = 2**17
 
 
 def _is_sequence(item: Any) -> bool:
@@ -56,12 +59,40 @@ def _as_integers(sequence: Any) -> np.ndarray | None:
     return None
 
 
+def _in_pieces(function: Callable[[slice], Any], size: int) -> None:
+    """NumPy widens indices before it uses them, which is cheap only for what fits in the cache."""
+
+    def over(part: slice) -> None:
+        for start in range(part.start, part.stop, _PIECE):
+            function(slice(start, min(start + _PIECE, part.stop)))
+
+    in_threads(over, even_slices(size))
+
+
+def looked_up(table: np.ndarray, path: np.ndarray) -> np.ndarray:
+    """`table[path]`, for a path that is within it."""
+    found = np.empty(len(path), table.dtype)
+    _in_pieces(lambda piece: table.take(path[piece], out=found[piece], mode="clip"), len(path))
+    return found
+
+
+def _visited(path: np.ndarray, states: int) -> np.ndarray:
+    seen = np.zeros(states, bool)
+
+    def mark(piece: slice) -> None:
+        if not seen.all():
+            seen.put(path[piece], True)
+
+    _in_pieces(mark, len(path))
+    return seen
+
+
 def _encode_integers(sequences: list[Any]) -> tuple[list[int], list[np.ndarray]]:
     every = joined(sequences)
-    if 0 <= every.min(initial=0) <= every.max(initial=0) < MAX_STATES:
-        seen = np.bincount(every) > 0
+    if every.min(initial=0) >= 0 and (most := int(every.max(initial=0))) < MAX_STATES:
+        seen = _visited(every, most + 1)
         symbols = np.flatnonzero(seen)
-        codes = every if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1).take(every)
+        codes = every if seen.all() else looked_up(np.cumsum(seen, dtype=np.int32) - 1, every)
     else:
         codes, symbols = pandas.factorize(every, sort=True)
     return symbols.tolist(), np.split(codes, np.cumsum([len(one) for one in sequences])[:-1])

@@ -13,7 +13,6 @@ from jaxdrop.clustering.threads import threads_for
 from jaxdrop.numerics.checks import as_count
 
 _DENSE_STATES = 64
-_ROUGH = 1e-2
 
 
 def truncated_svd(
@@ -28,9 +27,7 @@ def truncated_svd(
         left, values, right = np.eye(states, rank), np.zeros(rank), np.eye(rank, states)
     else:
         with threads_for(20 * states * rank):
-            # A rough answer needs no long basis.
-            basis = 2 * rank + 2 if tolerance >= _ROUGH else None
-            left, values, right = svds(operator, rank, ncv=basis, tol=tolerance, v0=start)
+            left, values, right = svds(operator, rank, tol=tolerance, v0=start)
     top = np.argsort(-values)[:rank]
     return left[:, top], values[top], right[top].T
 

@@ -1,6 +1,7 @@
 """From sequences of any symbols to their clusters, in one call."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxdrop.clustering.labels import renumbered
-from jaxdrop.clustering.markov.chain import BlockChain
-from jaxdrop.clustering.markov.counts import as_counts, count_transitions
-from jaxdrop.clustering.markov.estimation import fit_chain
+from jaxdrop.clustering.markov.chain import MAX_STATES, BlockChain
+from jaxdrop.clustering.markov.counts import as_sparse, count_steps
+from jaxdrop.clustering.markov.estimation import fitted
+from jaxdrop.clustering.markov.products import RowBlocks
 from jaxdrop.clustering.markov.recovery import recover
-from jaxdrop.clustering.markov.sequences import encode, joined
+from jaxdrop.clustering.markov.sequences import encode, looked_up
 from jaxdrop.numerics.checks import as_count
 
 
@@ -23,7 +25,6 @@ class Clustering:
     Attributes:
         labels: each symbol's cluster. Its order is that of the states of `chain` and `counts`.
         chain: the fitted chain.
-        counts: the steps between symbols.
         paths: each sequence as clusters, ready for `select_order`.
         seen_once: the symbols whose labels rest on a single visit.
         emptied: how many of the clusters asked for ended with no symbol.
@@ -32,11 +33,16 @@ class Clustering:
 
     labels: dict[Hashable, int]
     chain: BlockChain
-    counts: csr_array
     paths: list[np.ndarray]
     seen_once: list[Hashable]
     emptied: int
     stable: bool
+    _steps: RowBlocks
+
+    @functools.cached_property
+    def counts(self) -> csr_array:
+        """The steps between symbols."""
+        return as_sparse(self._steps)
 
     @property
     def members(self) -> list[list[Hashable]]:
@@ -77,19 +83,19 @@ def cluster(
     """
     clusters = as_count("clusters", clusters)
     symbols, paths = encode(sequence)
-    visits = np.bincount(joined(paths))
+    counts = count_steps(paths, as_count("states", len(symbols), 0, MAX_STATES))
+    ends = np.array([path[-1] for path in paths if len(path)], int)
+    visits = counts.times(np.ones(len(symbols))) + np.bincount(ends, minlength=len(symbols))
     _check_length(paths, visits, clusters)
-    counts = count_transitions(paths)
-    weights = as_counts(counts)
-    found = recover(weights, clusters, robust, rounds, seed)[1]
-    chain = fit_chain(weights, renumbered(found.labels))
+    found = recover(counts, clusters, robust, rounds, seed)[1]
+    chain = fitted(counts, renumbered(found.labels))
     compact = chain.labels.astype(np.int16)
     return Clustering(
         labels=dict(zip(symbols, chain.labels.tolist(), strict=True)),
         chain=chain,
-        counts=counts,
-        paths=[compact.take(path) for path in paths],
+        paths=[looked_up(compact, path) for path in paths],
         seen_once=[symbols[state] for state in np.flatnonzero(visits == 1)],
         emptied=clusters - chain.clusters,
         stable=found.stable,
+        _steps=counts,
     )

@@ -1,0 +1,57 @@
+"""Rough leading singular vectors from few products, by LOBPCG (Knyazev, 2001).
+
+ARPACK takes twice as long when values repeat, as those of like clusters do. SciPy's `lobpcg` spends
+longer on its checks than on a small matrix's products.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxdrop.clustering.threads import threads_for
+
+Product = Callable[[np.ndarray], np.ndarray]
+# The residual at which a squared singular value is settled, as a share of it.
+_TOLERANCE = 0.05
+_MOST_ROUNDS = 50
+# Products are in float32, so a smaller share of a squared length is rounding.
+_NEGLIGIBLE = 1e-8
+
+
+def _ritz_mixes(basis: np.ndarray, images: np.ndarray, count: int) -> np.ndarray:
+    """The combinations of `basis` that are orthonormal and have the longest images."""
+    gram = basis.T @ basis
+    scales = np.maximum(gram.diagonal(), np.finfo(float).tiny) ** -0.5
+    lengths, axes = np.linalg.eigh(scales[:, None] * gram * scales)
+    kept = lengths > _NEGLIGIBLE
+    whitening = scales[:, None] * axes[:, kept] / np.sqrt(lengths[kept])
+    vectors = np.linalg.eigh(whitening.T @ (images.T @ images) @ whitening)[1]
+    return whitening @ vectors[:, ::-1][:, :count]
+
+
+def singular_coordinates(
+    times: Product, transposed_times: Product, guess: Float[np.ndarray, " size"], rank: int
+) -> Float[np.ndarray, "size twice_rank"]:
+    """`[U D, V D]` for a square A's largest singular values, from a `guess` at the first of V."""
+
+    def with_products(vectors: np.ndarray) -> np.ndarray:
+        """V, A V and A'A V, stacked. Their combinations then need no more products."""
+        return np.stack([vectors, images := times(vectors), transposed_times(images)])
+
+    generic = np.random.default_rng(0).standard_normal((len(guess), rank - 1))
+    basis = with_products(np.column_stack([guess, generic]))
+    with threads_for(len(guess) * rank**2):
+        for _ in range(_MOST_ROUNDS):
+            mixes = _ritz_mixes(basis[0], basis[1], rank)
+            right, left, back = found = basis @ mixes
+            squares = np.einsum("ij,ij->j", left, left)
+            residuals = back - right * squares
+            errors = np.sqrt(np.einsum("ij,ij->j", residuals, residuals))
+            unsettled = errors > _TOLERANCE * squares + _NEGLIGIBLE**0.5 * squares[0]
+            if not unsettled.any():
+                break
+            # The last move is kept too, as in conjugate gradients.
+            moves = basis[..., rank:] @ mixes[rank:, unsettled]
+            basis = np.concatenate([found, moves, with_products(residuals[:, unsettled])], axis=2)
+    return np.hstack([left, back / np.sqrt(np.where(squares > 0, squares, 1))])

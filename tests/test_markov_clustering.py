@@ -10,6 +10,7 @@ import pytest
 from scipy.special import xlogy
 
 from jaxdrop.clustering import markov
+from jaxdrop.clustering.markov.subspace import singular_coordinates
 from tests.test_markov_model import KEY, Q2, Q3, dense
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -248,3 +249,23 @@ def test_a_long_path_is_counted_as_by_hand():
     counts = markov.count_transitions(path)
     assert (counts.toarray() == expected).all()
     assert counts.nnz == np.count_nonzero(expected)
+    assert counts.has_canonical_format
+    found = markov.cluster(path, 2)
+    assert (found.counts != counts).nnz == 0
+    assert (found.paths[0] == found.chain.labels[path]).all()
+    chain = markov.fit_chain(expected, found.chain.labels)
+    assert np.allclose(found.chain.transitions, chain.transitions)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_rough_singular_coordinates_are_near_numpys(seed):
+    random = np.random.default_rng(seed)
+    size, rank = random.integers(4, 200), random.integers(1, 5)
+    left, right = (np.linalg.qr(random.normal(size=(size, size)))[0] for _ in range(2))
+    # With a repeated value, and for some seeds no more than are asked for.
+    values = np.concatenate([[3.0, 2, 2, 1][:rank], seed % 2 * random.uniform(0, 0.5, size - rank)])
+    matrix = left * values @ right.T
+    found = singular_coordinates(matrix.dot, matrix.T.dot, np.ones(size), int(rank))
+    for ours, exact in zip(np.hsplit(found, 2), (left * values, right * values), strict=True):
+        gram = exact[:, :rank] @ exact[:, :rank].T
+        assert np.linalg.norm(ours @ ours.T - gram) < 0.1 * np.linalg.norm(gram)

@@ -57,6 +57,35 @@ def test_real_runs_diverge_at_twice_the_stable_step_and_not_at_half(batch_size):
     assert (half, twice > real.RUNS / 2) == (0, True)
 
 
+def test_on_raw_iris_runs_survive_twice_the_exact_limit_by_leaving_for_flatter_ground():
+    problem, _, w = posed(given := real.Setting(*table("raw"), 0.6))
+    point, unravel = ravel_pytree(w)
+
+    @jax.jit
+    def hessians(point):
+        def of(key):
+            return jax.hessian(lambda x: real.loss(unravel(x), key, given, None, False))(point)
+
+        return jax.vmap(of)(jax.random.split(KEY, 512))
+
+    each = np.asarray(hessians(point))
+    values, vectors = np.linalg.eigh(each.mean(axis=0))
+    counted = values > 1e-3 * values[-1]
+    each, means = vectors[:, counted].T @ each @ vectors[:, counted], values[counted] / 2
+    moment = np.eye(len(means))
+    for _ in range(20):
+        moment = np.mean(each @ moment @ each, axis=0) / np.add.outer(means, means)
+        moment /= (rho := np.linalg.norm(moment))
+    found = jd.stable_step(KEY, problem, w)
+    assert_allclose(found.value, 2 / rho, rtol=0.1)
+
+    ends, _ = real.train(w, given, 2 * float(found.value), batch_size=None, steps=4000)
+    ends = [end for end in jax.vmap(lambda w: ravel_pytree(w)[0])(ends) if abs(end).max() < 1e6]
+    tops = [np.linalg.eigvalsh(hessians(end).mean(axis=0))[-1] for end in ends]
+    assert len(tops) > real.RUNS / 2
+    assert max(tops) < 0.6 * values[-1]
+
+
 def test_the_time_is_where_scipys_flow_crosses():
     problem = shallow(planted([0.8, 0.6], 2, 3), 4)
     point, unravel = ravel_pytree(w0 := jd.sample_weights(KEY, problem, std=0.1))

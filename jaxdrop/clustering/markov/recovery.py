@@ -45,7 +45,8 @@ def _levelled_labels(matrix: RowBlocks, clusters: int, seed: int) -> np.ndarray:
         clusters,
     )
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
-    return k_means(points / np.maximum(lengths, 1e-8 * lengths.max()), clusters, seed, rough=True)
+    points /= np.maximum(lengths, 1e-8 * lengths.max())
+    return k_means(points.astype(np.float32), clusters, seed, rough=True)
 
 
 def _checked_clusters(clusters: int, states: int) -> int:

@@ -116,6 +116,8 @@ def test_matrix_market(tmp_path):
         ("Ties\n,C,B,A\na,1,2,0\nb,0,0,2\nc,0,0,1\n", {}, (3, 3)),
         ("0,1\n1,2\n2,3\n", {}, (4, 3)),
         ("0,1\n0,2\n1,2\n", {}, (3, 3)),
+        ("1,\t2,\t3\n2,\t3,\t1\n3,\t4,\t1\n4,\t2,\t5\n", {"layout": "edges"}, (4, 10)),
+        (" source target\n0 7 8\n1 8 9\n2 9 7\n", {}, (3, 3)),
         ("0,1\n0,4\n1,2\n2,3\n3,4\n", {}, (5, 5)),
         ("*Vertices 2\n1 O'Neil\n2 b\n*Edges\n1 2\n", {}, (2, 1)),
         ("# Undirected graph\n1 2\n2 3\n", {}, (3, 2)),
@@ -132,7 +134,7 @@ def test_matrix_market(tmp_path):
         ("0 1 2\n1 2 3\n2 3 1\n3 4 2\n", {}, (5, 8)),
         ("1 2\n" * 3000 + "2 x\n1.0 2\n", {"exact_names": True}, (4, 3002)),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_graph_files(write, text, options, expected):
     assert size(write(text), **options) == expected
@@ -162,6 +164,7 @@ def test_graph_files(write, text, options, expected):
         ("1 2\n2 3\nNA 3\n", "may be a gap"),
         (",a,b,c\na,0,1,1\nb,1,0,?\nc,1,0,0\n", "row 2, column 3 of the matrix"),
         ("My friends\na,b\nb,c\n", "title or a node"),
+        ('"My\nfriends"\na,b\nb,c\n', "title or a node"),
         ("caf\u00e9 b\ncafe\u0301 c\n", "may be one node"),
         ("%%MatrixMarket matrix coordinate real general\n9 9 9000000000\n", "too short"),
     ],
@@ -205,7 +208,7 @@ def test_a_title_or_another_separator_above_symbols(write):
         load_symbols(write("a;b;c\nb;c;a\n"), separator=",")
 
 
-@pytest.mark.parametrize("title", ["state", "Weather in May, by day", "Weather\n\nday 1 to 90"])
+@pytest.mark.parametrize("title", ["state", "Weather in May, by day"])
 @pytest.mark.parametrize("between", [" ", "\n"])
 def test_a_title_above_few_symbols_is_noticed(write, title, between):
     days = np.random.default_rng(0).choice(["sun", "rain", "fog"], 90).tolist()
@@ -214,6 +217,22 @@ def test_a_title_above_few_symbols_is_noticed(write, title, between):
         load_symbols(path)
     assert load_symbols(path, header=True) == [days]
     assert load_symbols(path, header=False) == [title.split() + days]
+
+
+def test_a_header_takes_one_line_and_no_rare_symbol_below_it(write):
+    path = write("event\nlogin\n" + "view\nclick\nbuy\n" * 10)
+    with pytest.raises(ValueError, match="if the title has 2 lines, delete them"):
+        load_symbols(path)
+    assert load_symbols(path, header=True) == [["login", *["view", "click", "buy"] * 10]]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    "above", ['# sep=","', "# links\n", "source,target\n", '"source","target"']
+)
+def test_no_link_is_skipped_with_the_lines_above(write, above, ending):
+    text = f'{above}\n"a","b"\nb,c\nc,a\n"c",d\nd,a\n'
+    assert size(write(text.replace("\n", ending).encode())) == (4, 5)
 
 
 def test_a_rare_first_symbol_among_many_rare_ones_is_no_title(write):

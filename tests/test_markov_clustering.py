@@ -243,6 +243,12 @@ def test_a_list_of_integers_of_any_size(offset):
     assert markov.cluster(path, 2).labels == {offset + 2 * state: state // 2 for state in range(4)}
 
 
+def test_more_clusters_than_the_rank_merge_none():
+    q, truth = np.array([[9, 1, 2], [1, 7, 3], [2, 2, 8]]), np.repeat(range(3), 2)
+    labels = markov.spectral_labels(q[truth][:, truth], clusters=4)
+    assert len(set(labels[::2])) == 3
+
+
 def test_a_long_path_is_counted_as_by_hand():
     path, expected = np.random.default_rng(0).integers(700, size=700_000), np.zeros((700, 700), int)
     np.add.at(expected, (path[:-1], path[1:]), 1)

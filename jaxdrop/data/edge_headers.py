@@ -70,6 +70,7 @@ def without_comments(text: str) -> tuple[str, list[str]]:
 def find_separator(last: list[str]) -> str:
     """The mark in most of the last lines, the latest counting most."""
     sample = [re.sub(r'"[^"]*"', "x", line.strip()) for line in reversed(last) if line.strip()]
+    sample = [re.sub(r"(?<=[,;|])\t", "", line) for line in sample]  # such a tab is padding
     shares = {m: sum(0.8**i * (m in line) for i, line in enumerate(sample)) for m in SEPARATORS}
     separator = next((m for m in SEPARATORS if 2 * shares[m] > max(shares.values())), " ")
     # Some put a tab before the weight alone, or align their columns with both.

@@ -112,7 +112,7 @@ def _read_rows(body: str, path: Path | None, separator: str, heading: Heading) -
 def _check_first_line(row: Row, frame: pd.DataFrame, text: str) -> None:
     """Refuse a first line that could be a title, or the counts of nodes and links."""
     cells, rest = row.cells, len(frame) - 1
-    if len(cells) == 1 and " " in cells[0] and rest and occurs_once(cells[0], text):
+    if len(cells) == 1 and cells[0].split()[1:] and rest and occurs_once(cells[0], text):
         raise ValueError(f"line {row.start + 1} could be a title or a node; {HEADER_OPTIONS}")
     if not (rest > 1 and len(cells) <= 3 and all(map(str.isdecimal, cells))):
         return
@@ -190,22 +190,21 @@ def _check_index(frame: pd.DataFrame) -> None:
 
 
 def _roles(heading: Heading, layout: GraphLayout | None) -> Roles:
-    # R leaves out the cell above its row names.
+    # R leaves out the cell above its row numbers, and between spaces pandas' empty one is lost.
     short = heading.header and len(heading.header.cells) + 1 == len(heading.rows[0].cells)
-    named_rows = [row.cells[0] for row in heading.rows]
-    shift = bool(short) and named_rows == [str(i + 1) for i in range(len(named_rows))]
+    first, second = ([row.cells[i : i + 1] for row in heading.rows] for i in (0, 1))
+    numbers = [[str(i)] for i in range(len(first) + 1)]
+    shift = short and (first == numbers[1:] or (first == numbers[:-1] and second != numbers[1:]))
     roles = heading.roles or Roles()
     if (shift and layout is None) or (layout == GraphLayout.INDEXED and not heading.roles):
-        first, second, weight, kind = (None if i is None else i + 1 for i in roles)
-        return Roles(first or 0, second or 0, weight, kind)
+        weight, kind = (None if i is None else i + 1 for i in roles[2:])
+        return Roles(roles.first + 1, roles.second + 1, weight, kind)
     return roles
 
 
-def _path_to(body: str, file: File, saved: str, skipped: int) -> Path | None:
-    """The file's own, if its text as `saved` has just this `body` after the lines to be skipped."""
-    *above, rest = saved.split("\n", skipped)
-    same = rest.startswith(body[:-1]) and not rest[len(body) - 1 :].strip("\n")
-    return file.direct_path("\n".join(above)) if same else None
+def _is_as_saved(body: str, saved: str, skipped: int) -> bool:
+    rest = saved.split("\n", skipped)[-1]
+    return rest.startswith(body[:-1]) and not rest[len(body) - 1 :].strip("\n")
 
 
 def parse_edge_list(
@@ -216,15 +215,18 @@ def parse_edge_list(
     if "{" in text:
         text = re.sub(r"(?m)\{(?<=[ \t,;|]\{).*\}(?=[ \t]*$)", lambda m: _weight_in(m[0]), text)
     text = text.rstrip(" \t\n,;|") + "\n"
+    separator = find_separator(text.rsplit("\n", SAMPLE_LINES)[-SAMPLE_LINES:])
+    if separator in ",;|" and "\t" in text:
+        text = text.replace(separator + "\t", separator)
     last = text.rsplit("\n", SAMPLE_LINES)[-SAMPLE_LINES:]
-    separator = find_separator(last)
     last_rows = list(map(trimmed, split_rows(last, separator)))
     heading = find_heading(text, comments, separator, last_rows, header) if last_rows else None
     if not (heading and heading.rows):
         raise ValueError("found no links: a line needs the names of two nodes")
     top, roles = heading.rows[0], _roles(heading, layout)
     body = text.split("\n", top.start)[-1]
-    frame = _read_rows(body, _path_to(body, file, saved, top.start), separator, heading)
+    path = file.direct_path(top.start, separator) if _is_as_saved(body, saved, top.start) else None
+    frame = _read_rows(body, path, separator, heading)
 
     def place(row: int) -> str:
         lines = enumerate(body.split("\n"), top.start + 1)

@@ -1,11 +1,13 @@
 """Opening a user's file within the size limits, and naming it in every fault."""
 
+import codecs
 import contextlib
 import csv
 import gzip
 import importlib.util
 import io
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -51,12 +53,18 @@ class File:
             with self.path.open("rb") as pipe:
                 self._piped = pipe.read(most + 1)
 
-    def direct_path(self, skipped: str) -> Path | None:
-        """A path from which pandas can read it, on all cores, past the text that is `skipped`."""
-        # It would skip a quoted line break with its line.
-        balanced = not any(line.count('"') % 2 for line in skipped.split("\n"))
-        plain = self._piped is None and not self.packed
-        return self.path.absolute() if plain and balanced else None
+    def direct_path(self, skipped: int, separator: str) -> Path | None:
+        """A path that pandas can read on all cores, if it would skip these first lines as we do."""
+        if self._piped is not None or self.packed:
+            return None
+        with self.open() as stream:
+            head = stream.read(BLOCK // 16).removeprefix(codecs.BOM_UTF8)
+        above = head.split(b"\n")[:-1][:skipped]
+        cells = [x for line in above for x in line.rstrip(b"\r").split(separator.encode())]
+        # It joins lines at a quotation mark that opens a cell, and miscounts at a lone CR.
+        plain = all(re.fullmatch(rb'[^"]*|"[^"]*"', cell) for cell in cells)
+        plain &= not (re.search(rb"\r[^\n]", head) or head.startswith(codecs.BOM_UTF8))
+        return self.path.absolute() if plain and len(above) == skipped else None
 
     def open(self) -> Any:
         if self._piped is not None:

@@ -132,12 +132,10 @@ def _split(
     rows = (map(sys.intern, row) for row in rows)
     top = list(itertools.islice(filter(None, map(list, rows)), max(titles, _TITLE_LINES)))
     sequences = list(map(list, rows if lines else [itertools.chain.from_iterable(rows)]))
-    if not (characters or titles or header is False):
-        titles = _unusual_lines(top, sequences)
-    if titles and header is None:
-        raise ValueError(
-            f"{' '.join(top[0])[:60]!r} could be a title or a symbol; {HEADER_OPTIONS}"
-        )
+    if header is None and (count := titles or (not characters and _unusual_lines(top, sequences))):
+        title = " ".join(top[0])[:60]
+        more = f"; if the title has {count} lines, delete them" * (count > max(titles, 1))
+        raise ValueError(f"{title!r} could be a title or a symbol; {HEADER_OPTIONS}{more}")
     top = top[max(titles, 1) :] if header else top
     if lines:
         sequences[:0] = top
@@ -160,7 +158,7 @@ def load_symbols(
         separator: what separates symbols, besides the end of a line. By default, white space.
         characters: make each character within a line a symbol, spaces too.
         lines: make each line a sequence.
-        header: whether to skip the first line, or all the lines of a title.
+        header: whether to skip the first line, or the lines of a title above a table.
     """
     if separator == "":
         raise ValueError(f"the separator is empty; for single characters, use {_CHARACTERS}")

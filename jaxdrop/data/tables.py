@@ -180,7 +180,7 @@ def _parse(file: File, outline: _Outline, layout: Layout, request: Request) -> D
         "skip_blank_lines": False,
     }
     top = file.head(_SAMPLE).partition("\n")[0]
-    path = file.direct_path(top) if skipped <= 1 and not outline.marked else None
+    path = None if outline.marked else file.direct_path(skipped, layout.separator)
     padded = layout.separator == " " or outline.last_space >= (len(top) if skipped else 0)
     text = path or _Blocks(_body(file, start))
     frame = read_csv(text, layout.separator, skipped, width, padded, **options)

@@ -54,4 +54,6 @@ def singular_coordinates(
             # The last move is kept too, as in conjugate gradients.
             moves = basis[..., rank:] @ mixes[rank:, unsettled]
             basis = np.concatenate([found, moves, with_products(residuals[:, unsettled])], axis=2)
-    return np.hstack([left, back / np.sqrt(np.where(squares > 0, squares, 1))])
+    # Past the matrix's rank there is only rounding, which must not be magnified.
+    squares[squares <= _NEGLIGIBLE * squares[0]] = np.inf
+    return np.hstack([left, back / np.sqrt(squares)])

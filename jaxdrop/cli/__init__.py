@@ -26,14 +26,11 @@ app.command()(cut)
 def _configure_jax() -> None:
     """The exact convergence rate of dropout training, by eigenvalue and by simulation."""
     jax.config.update("jax_enable_x64", True)
-    # Writing each operation's Python stack into a kernel slows its lowering.
-    jax.config.update("jax_traceback_in_locations_limit", 0)
     keep_compilations()
 
 
 def main() -> None:
     # Imports and traces make many objects that live to the end. Scanning them costs a second.
-    gc.freeze()
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be outside the locale's characters

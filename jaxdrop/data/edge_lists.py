@@ -84,7 +84,7 @@ def _outline(body: str, separator: str) -> _Outline:
 def _read_rows(body: str, path: Path | None, separator: str, heading: Heading) -> pd.DataFrame:
     """Whole numbers are parsed as such, which is several times faster. All else stays text."""
     rows, (count, plain, padded) = heading.rows, _outline(body, separator)
-    lines = body.split("\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    lines = [line[0] for line in itertools.islice(re.finditer("(?m)^.*", body), SAMPLE_LINES)]
     named = len(heading.header.cells) if heading.header and heading.roles else 0
     width = max(3, named, *(len(row.cells) for row in split_rows(lines, separator)))
     check_size(count, width)
@@ -148,7 +148,7 @@ def _could_be_default_names(edges: Edges, uses: np.ndarray) -> bool:
     if uses[first[0]] == 1:
         return bool(np.mean(first[1:] == second[:-1]) < 1)
     if ((first[1:] == first[0]) & (second[1:] == second[0])).any():
-        return pd.Index(first[1:] * len(uses) + second[1:]).is_unique
+        return pd.Index(first[1:].astype(int) * len(uses) + second[1:]).is_unique
     if {edges.nodes[first[1]], edges.nodes[second[1]]} <= {"0", "1", "2"}:
         return False
     # In a ring or a grid most nodes are linked to the next, though not on the next row.
@@ -202,9 +202,17 @@ def _roles(heading: Heading, layout: GraphLayout | None) -> Roles:
     return roles
 
 
+def _last_lines(text: str) -> list[str]:
+    """`rsplit` would copy all the rest."""
+    start = len(text)
+    for _ in range(SAMPLE_LINES):
+        start = text.rfind("\n", 0, max(start, 0))
+    return text[start + 1 :].split("\n")
+
+
 def _is_as_saved(body: str, saved: str, skipped: int) -> bool:
     rest = saved.split("\n", skipped)[-1]
-    return rest.startswith(body[:-1]) and not rest[len(body) - 1 :].strip("\n")
+    return rest == body or rest.rstrip("\n") == body[:-1]
 
 
 def parse_edge_list(
@@ -214,12 +222,12 @@ def parse_edge_list(
     text, comments = without_comments(saved)
     if "{" in text:
         text = re.sub(r"(?m)\{(?<=[ \t,;|]\{).*\}(?=[ \t]*$)", lambda m: _weight_in(m[0]), text)
-    text = text.rstrip(" \t\n,;|") + "\n"
-    separator = find_separator(text.rsplit("\n", SAMPLE_LINES)[-SAMPLE_LINES:])
+    if not re.fullmatch(r"[^ \t\n,;|]\n", text[-2:]):
+        text = text.rstrip(" \t\n,;|") + "\n"
+    separator = find_separator(_last_lines(text))
     if separator in ",;|" and "\t" in text:
         text = text.replace(separator + "\t", separator)
-    last = text.rsplit("\n", SAMPLE_LINES)[-SAMPLE_LINES:]
-    last_rows = list(map(trimmed, split_rows(last, separator)))
+    last_rows = list(map(trimmed, split_rows(_last_lines(text), separator)))
     heading = find_heading(text, comments, separator, last_rows, header) if last_rows else None
     if not (heading and heading.rows):
         raise ValueError("found no links: a line needs the names of two nodes")

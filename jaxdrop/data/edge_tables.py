@@ -22,10 +22,21 @@ def _name(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 
 
+def _factorized(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`pandas.factorize`. Small whole numbers index a table, which is faster than its hashing."""
+    if cells.dtype.kind != "i" or not len(cells) or cells.min() < 0 or cells.max() >= len(cells):
+        # Names recur. By default the hash table has room for every cell, and so misses the cache.
+        return pd.factorize(cells, size_hint=len(cells) // 16)
+    firsts = np.full(cells.max() + 1, len(cells), np.int32)
+    np.minimum.at(firsts, cells, np.arange(len(cells), dtype=np.int32))
+    distinct = cells[np.sort(firsts[firsts < len(cells)])]
+    firsts[distinct] = np.arange(len(distinct))
+    return firsts[cells], distinct
+
+
 def _distinct(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Indices into the names, in order of appearance. An empty cell gets -1."""
-    # Names recur. By default the hash table has room for every cell, and so misses the cache.
-    codes, distinct = pd.factorize(cells, size_hint=len(cells) // 16)
+    codes, distinct = _factorized(cells)
     if cells.dtype.kind in "iu":
         return codes, list(map(str, distinct.tolist()))
     names = np.array([_name(cell) or None for cell in distinct.tolist()], object)

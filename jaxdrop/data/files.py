@@ -88,5 +88,6 @@ class File:
             return text.read(characters)
 
     def text(self) -> str:
-        sum(1 for _ in self.blocks())  # so that the limit holds before memory is spent
+        if self.packed or self._piped is not None:
+            sum(1 for _ in self.blocks())  # so that the limit holds before memory is spent
         return self.head(-1)

@@ -101,12 +101,10 @@ def _check_count(nodes: int) -> None:
 
 
 def from_symmetric(matrix: csr_array, nodes: Sequence[Hashable]) -> Graph:
-    """Checks all but the symmetry, which costs the most. It takes over the `matrix`."""
+    """Takes over a `matrix` with no repeats or zeros. It checks all but the costly symmetry."""
     _check_count(len(nodes))
     if not len(nodes) == len(set(nodes)) == matrix.shape[0]:
         raise ValueError(f"nodes must be {matrix.shape[0]} distinct names")
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
 
     def refuse(row: Any, column: Any, fault: str) -> None:
         pair = f"{nodes[row]!r} and {nodes[column]!r}"
@@ -153,8 +151,11 @@ def as_graph(graph: Any, *, weight: str | None = "weight", nodes: Any = None) ->
     if nodes is None:
         nodes = list(graph) if named else range(matrix.shape[0])
     nodes = nodes if isinstance(nodes, range) else list(nodes)
-    found = from_symmetric(csr_array(matrix.astype(float)), nodes)
-    if (lopsided := (found.adjacency != found.adjacency.T).tocoo()).nnz:
+    matrix = csr_array(matrix.astype(float))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    found = from_symmetric(matrix, nodes)
+    if (lopsided := (matrix != matrix.T).tocoo()).nnz:
         row, column = lopsided.row[0], lopsided.col[0]
         raise ValueError(
             f"the adjacency is directed: it is not symmetric at ({row}, {column}); "

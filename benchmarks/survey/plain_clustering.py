@@ -26,10 +26,11 @@ def _counts(path: np.ndarray, states: int) -> Any:
 
 def _spectral_labels(counts: Any) -> np.ndarray:
     """Levelled and normalised: k-means on the raw counts' vectors gets a third of these wrong."""
-    left, values, right = np.linalg.svd(counts.toarray() / np.outer(*[counts.sum(0) ** 0.5] * 2))
-    points = np.hstack([left[:, :4] * values[:4], right[:4].T * values[:4]])
+    scales = scipy.sparse.diags_array(counts.sum(0) ** -0.5)
+    left, values, right = scipy.sparse.linalg.svds(scales @ counts @ scales, 4, tol=0.1, rng=0)
+    points = np.hstack([left * values, right.T * values])
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    return cluster.KMeans(4, n_init=10, random_state=0).fit_predict(points)
+    return cluster.KMeans(4, random_state=0).fit_predict(points)
 
 
 def _labels(call: Any, ours: Any) -> Plain:

@@ -52,7 +52,8 @@ def count_steps(paths: list[np.ndarray], states: int) -> RowBlocks:
 
 def as_sparse(counts: RowBlocks) -> csr_array:
     matrix = counts.joined()
-    return with_entries(matrix, matrix.data.astype(int))
+    matrix.data = matrix.data.astype(int)
+    return matrix
 
 
 def with_entries(matrix: csr_array, entries: np.ndarray) -> csr_array:

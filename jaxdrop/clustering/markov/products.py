@@ -66,7 +66,9 @@ class RowBlocks:
 
     def joined(self) -> csr_array:
         """A copy, in SciPy's canonical form."""
-        return scipy.sparse.vstack(in_threads(csr_array.sorted_indices, self.blocks), "csr")
+        # Two changes of format sort the rows in linear time.
+        blocks = in_threads(lambda block: block.tocsc().tocsr(), self.blocks)
+        return scipy.sparse.vstack(blocks, "csr") if blocks[1:] else blocks[0]
 
     def times(self, columns: np.ndarray) -> np.ndarray:
         columns = columns.astype(self.blocks[0].dtype)

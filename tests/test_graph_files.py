@@ -117,6 +117,7 @@ def test_matrix_market(tmp_path):
         ("0,1\n1,2\n2,3\n", {}, (4, 3)),
         ("0,1\n0,2\n1,2\n", {}, (3, 3)),
         ("1,\t2,\t3\n2,\t3,\t1\n3,\t4,\t1\n4,\t2,\t5\n", {"layout": "edges"}, (4, 10)),
+        ("source target\n0 7 8\n1 8 9\n2 9 7\n", {}, (6, 3)),
         (" source target\n0 7 8\n1 8 9\n2 9 7\n", {}, (3, 3)),
         ("0,1\n0,4\n1,2\n2,3\n3,4\n", {}, (5, 5)),
         ("*Vertices 2\n1 O'Neil\n2 b\n*Edges\n1 2\n", {}, (2, 1)),
@@ -134,7 +135,7 @@ def test_matrix_market(tmp_path):
         ("0 1 2\n1 2 3\n2 3 1\n3 4 2\n", {}, (5, 8)),
         ("1 2\n" * 3000 + "2 x\n1.0 2\n", {"exact_names": True}, (4, 3002)),
     ],
-    ids=range(22),
+    ids=range(23),
 )
 def test_graph_files(write, text, options, expected):
     assert size(write(text), **options) == expected

@@ -189,12 +189,13 @@ def _check_index(frame: pd.DataFrame) -> None:
             )
 
 
-def _roles(heading: Heading, layout: GraphLayout | None) -> Roles:
+def _roles(heading: Heading, above: list[str], layout: GraphLayout | None) -> Roles:
+    """`above` are the lines before the first link."""
     # R leaves out the cell above its row numbers, and between spaces pandas' empty one is lost.
-    short = heading.header and len(heading.header.cells) + 1 == len(heading.rows[0].cells)
-    first, second = ([row.cells[i : i + 1] for row in heading.rows] for i in (0, 1))
-    numbers = [[str(i)] for i in range(len(first) + 1)]
-    shift = short and (first == numbers[1:] or (first == numbers[:-1] and second != numbers[1:]))
+    header, rows, shift = heading.header, heading.rows, False
+    if header and len(header.cells) + 1 == len(rows[0].cells):
+        starts = (0, 1) if above[header.start].startswith(" ") else (1,)
+        shift = any(all(row.cells[0] == str(i) for i, row in enumerate(rows, x)) for x in starts)
     roles = heading.roles or Roles()
     if (shift and layout is None) or (layout == GraphLayout.INDEXED and not heading.roles):
         weight, kind = (None if i is None else i + 1 for i in roles[2:])
@@ -231,8 +232,9 @@ def parse_edge_list(
     heading = find_heading(text, comments, separator, last_rows, header) if last_rows else None
     if not (heading and heading.rows):
         raise ValueError("found no links: a line needs the names of two nodes")
-    top, roles = heading.rows[0], _roles(heading, layout)
-    body = text.split("\n", top.start)[-1]
+    top = heading.rows[0]
+    *above, body = text.split("\n", top.start)
+    roles = _roles(heading, above, layout)
     path = file.direct_path(top.start, separator) if _is_as_saved(body, saved, top.start) else None
     frame = _read_rows(body, path, separator, heading)
 

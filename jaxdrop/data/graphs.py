@@ -2,6 +2,7 @@
 
 __lazy_modules__ = [
     "jaxdrop.clustering.cut.graph",
+    "jaxdrop.clustering.threads",
     "jaxdrop.data.edge_lists",
     "jaxdrop.data.edge_tables",
     "jaxdrop.data.graph_formats",
@@ -12,7 +13,6 @@ __lazy_modules__ = [
 import os
 import re
 import unicodedata
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ import pandas as pd
 import scipy.sparse
 
 from jaxdrop.clustering.cut.graph import from_symmetric
+from jaxdrop.clustering.threads import in_threads
 from jaxdrop.data.cells import FORMULA_ERROR, GAPS, find_slip
 from jaxdrop.data.edge_lists import parse_edge_list
 from jaxdrop.data.edge_tables import from_data_frame
@@ -94,8 +95,7 @@ def _adjacency(edges: Edges, weighted: bool) -> Any:
         matrix.eliminate_zeros()
         return matrix
 
-    with ThreadPoolExecutor() as pool:  # side by side, which is faster than a transpose
-        listed, mirrored = pool.map(summed, (ends, ends[::-1]))
+    listed, mirrored = in_threads(summed, (ends, ends[::-1]))  # faster than a transpose
     both_ways = np.array_equal(listed.indptr, mirrored.indptr) and not (listed != mirrored).nnz
     if weighted and not both_ways:
         return listed + mirrored

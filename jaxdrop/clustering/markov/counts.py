@@ -56,18 +56,14 @@ def as_sparse(counts: RowBlocks) -> csr_array:
     return matrix
 
 
-def with_entries(matrix: csr_array, entries: np.ndarray) -> csr_array:
-    """A matrix that shares the indices of this one."""
-    return csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
-
-
 def as_counts(counts: Any) -> csr_array:
     """A square matrix of counts, dense or sparse, as sparse floats."""
     shape = np.shape(counts)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"counts must be a square matrix, but its shape is {shape}")
     matrix = csr_array(counts if scipy.sparse.issparse(counts) else np.asarray(counts))
-    matrix = with_entries(matrix, matrix.data.astype(float, copy=False))
+    entries = matrix.data.astype(float, copy=False)
+    matrix = csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
     if not (matrix.data.min(initial=0) >= 0 and 0 < matrix.data.sum() < np.inf):
         raise ValueError("counts must be finite and not negative, and hold at least one step")
     return matrix

@@ -23,7 +23,9 @@ _FEW_STEPS, _HEAVY_PAIR = 3, 8
 
 
 def _weights(counts: RowBlocks, damped: bool) -> RowBlocks:
-    return counts.mapped(lambda x: np.log1p(x, dtype=np.float32) if damped else x.astype(float))
+    if damped:
+        return counts.mapped(lambda x: np.log1p(x, dtype=np.float32))
+    return counts.mapped(lambda x: x.astype(float, copy=False))
 
 
 def _published_labels(counts: csr_array, clusters: int, seed: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Rough leading singular vectors from few products, by LOBPCG (Knyazev, 2001).
 
-ARPACK takes twice as long when values repeat, as those of like clusters do. SciPy's `lobpcg` spends
-longer on its checks than on a small matrix's products.
+ARPACK needs more products when values repeat, as those of like clusters do.
 """
 
 from collections.abc import Callable

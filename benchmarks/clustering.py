@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import svds
 from sklearn.cluster import KMeans, SpectralClustering
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.cases import Case, Job, best_seconds
 from jaxdrop.clustering import cut, markov
@@ -38,13 +39,15 @@ def markov_chain(states: int, as_list: bool, _: None) -> Job:
     chain = markov.block_chain(_TRANSITIONS, states=states)
     steps = int(30 * states * math.log(states))
     path = np.asarray(markov.simulate(jax.random.key(0), chain, steps=steps))
-    given = path.tolist() if as_list else path
+    given, pools = path.tolist() if as_list else path, ThreadpoolController()
 
     def plain() -> np.ndarray:
         visited = np.asarray(given)
-        counts = scipy.sparse.csr_array((np.ones(steps, np.float32), (visited[:-1], visited[1:])))
-        left, values, right = svds(counts, 3, ncv=7, tol=0.3, rng=0)
-        return KMeans(3, random_state=0).fit_predict(np.hstack([left * values, right.T * values]))
+        counts = scipy.sparse.coo_array((np.ones(steps, np.float32), (visited[:-1], visited[1:])))
+        with pools.limit(limits=1):
+            left, values, right = svds(counts, 3, ncv=7, tol=0.3, rng=0)
+            points = np.hstack([left * values, right.T * values])
+            return KMeans(3, random_state=0).fit_predict(points)
 
     def claim(labels: np.ndarray) -> tuple[str, bool]:
         error = markov.misclassification(labels, chain.labels)

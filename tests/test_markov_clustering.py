@@ -133,6 +133,28 @@ def test_frequent_symbols_get_no_cluster_of_their_own():
     assert errors[0] < 0.01 < 0.3 < errors[1]
 
 
+@pytest.mark.parametrize("repeats", [15, 40, 300, 5000])
+@pytest.mark.parametrize("pair", [(0, 0), (0, 599), (7, 8)])
+def test_one_heavy_pair_misleads_no_label(pair, repeats):
+    chain = markov.block_chain(Q3, states=600)
+    path = np.asarray(markov.simulate(KEY, chain, steps=steps_for(600, 30)))
+    found = markov.cluster([path, *[np.array(pair)] * repeats], 3)
+    assert markov.misclassification(found.chain.labels, chain.labels) == 0
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 10])
+@pytest.mark.parametrize(("states", "robust"), [(400, True), (20, True), (400, False)])
+def test_the_chain_is_fitted_to_the_last_labels(states, robust, rounds):
+    path = np.random.default_rng(0).integers(states, size=8000, dtype=np.int32)
+    found, counts = markov.cluster(path, 4, robust=robust, rounds=rounds), np.zeros((4, 4))
+    clusters = found.chain.labels[path]
+    np.add.at(counts, (clusters[:-1], clusters[1:]), 1)
+    assert np.allclose(found.chain.transitions, counts / counts.sum(axis=1, keepdims=True))
+    path[:] = 0
+    assert (found.paths[0] == clusters).all()
+    assert found.counts[0, 0] < 100
+
+
 SENTENCES = [[a, b, c] for a in ("the", "a") for b in (1, 2.5, None) for c in (("x", 1), b"y")] * 3
 
 

@@ -1,5 +1,6 @@
 """Sparse counts of the steps between states."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ import scipy.sparse
 from scipy.sparse import coo_array, csr_array, get_index_dtype
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
-from jaxdrop.clustering.markov.products import RowBlocks, even_ranges, row_block
+from jaxdrop.clustering.markov.products import Entries, unchecked
 from jaxdrop.clustering.markov.sequences import as_sequences, joined
 from jaxdrop.clustering.threads import even_slices, in_threads
 from jaxdrop.numerics.checks import as_count
@@ -26,34 +27,56 @@ def count_transitions(paths: Any, *, states: int | None = None) -> csr_array:
         raise ValueError("a path must hold states numbered from 0; `cluster` takes any symbols")
     seen = int(max(path.max() for path in paths)) + 1
     states = as_count("states", seen if states is None else states, seen, MAX_STATES)
-    return as_sparse(count_steps(paths, states))
+    return as_sparse(counted(steps_of(paths, states)))
 
 
-def count_steps(paths: list[np.ndarray], states: int) -> RowBlocks:
-    """The counts of paths that are known to be valid. No row is sorted, which would take longer."""
-    ends = [joined([path[part] for path in paths]) for part in (np.s_[:-1], np.s_[1:])]
-    steps, shape = len(ends[0]), (states, states)
+def steps_of(paths: list[np.ndarray], states: int) -> Entries:
+    """An entry of one for each step, in paths that are known to be valid."""
+    paths = [path.astype(np.int32, copy=False) for path in paths]
+    sources, targets = (joined([path[end] for path in paths]) for end in (np.s_[:-1], np.s_[1:]))
+    parts = [(sources[own], targets[own]) for own in even_slices(len(sources))]
+    ones = np.ones(max(len(rows) for rows, _ in parts), np.float32)
+    return Entries([unchecked(ones[: len(x)], x, y, (states, states)) for x, y in parts])
 
-    def listed(part: slice) -> csr_array:
-        pairs = tuple(end[part].astype(np.int32, copy=False) for end in ends)
-        matrix = coo_array((np.ones(len(pairs[0]), get_index_dtype(maxval=steps)), pairs), shape)
+
+def counted(steps: Entries) -> Entries:
+    """With one entry for each pair of states. No row is sorted, which would take longer."""
+    ones = np.ones(max(part.nnz for part in steps.parts), get_index_dtype(maxval=len(steps)))
+
+    def listed(part: coo_array) -> csr_array:
+        matrix = unchecked(ones[: part.nnz], part.row, part.col, part.shape)
         matrix.has_canonical_format = True  # or SciPy would sort each row to sum its repeats
         return matrix.tocsr()
 
-    def summed(rows: tuple[int, int]) -> csr_array:
+    def summed(rows: tuple[int, int]) -> coo_array:
         """A sum of matrices also adds up the repeats in each."""
-        first, *others = (row_block(matrix, *rows) for matrix in lists)
-        return sum(others or [csr_array(first.shape, dtype=first.dtype)], first)
+        first, *others = (_only_rows(matrix, *rows) for matrix in lists)
+        return sum(others or [csr_array(first.shape, dtype=first.dtype)], first).tocoo(copy=False)
 
-    lists = in_threads(listed, even_slices(steps))
+    lists = in_threads(listed, steps.parts)
     starts = np.sum([matrix.indptr for matrix in lists], axis=0)
-    return RowBlocks(in_threads(summed, even_ranges(starts)))
+    cuts = np.searchsorted(starts, [own.start for own in even_slices(len(steps))]).tolist()
+    return Entries(in_threads(summed, list(itertools.pairwise([*cuts, steps.size]))))
 
 
-def as_sparse(counts: RowBlocks) -> csr_array:
-    matrix = counts.joined()
-    matrix.data = matrix.data.astype(int)
-    return matrix
+def _only_rows(matrix: csr_array, low: int, high: int) -> csr_array:
+    """The other rows are zero. SciPy's constructor would copy a part of a larger array."""
+    first, last, part = matrix.indptr[low], matrix.indptr[high], csr_array(matrix.shape)
+    part.data, part.indices = matrix.data[first:last], matrix.indices[first:last]
+    part.indptr = matrix.indptr.clip(first, last) - first
+    return part
+
+
+def as_sparse(counts: Entries) -> csr_array:
+    """In SciPy's canonical form."""
+
+    def in_order(part: coo_array) -> csr_array:
+        """Two changes of format sort the rows in linear time."""
+        part.has_canonical_format = True
+        return part.tocsc().tocsr()
+
+    first, *others = in_threads(in_order, counts.parts)
+    return sum(others, first).astype(int)
 
 
 def as_counts(counts: Any) -> csr_array:

@@ -10,7 +10,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from jaxdrop.clustering.labels import as_labels, one_hot
 from jaxdrop.clustering.markov.chain import BlockChain, block_chain, check_dense
 from jaxdrop.clustering.markov.counts import as_counts
-from jaxdrop.clustering.markov.products import RowBlocks
+from jaxdrop.clustering.markov.products import Entries
+from jaxdrop.clustering.markov.sequences import looked_up
 
 
 def shares(totals: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
@@ -30,13 +31,21 @@ def fit_chain(counts: Any, labels: Any) -> BlockChain:
            [1.  , 0.  ]])
     """
     matrix = as_counts(counts)
-    return fitted(RowBlocks.of(matrix), as_labels(labels, matrix.shape[0]))
+    labels = as_labels(labels, matrix.shape[0])
+    return fitted(steps_between(Entries.of(matrix), labels), labels)
 
 
-def fitted(counts: RowBlocks, labels: np.ndarray) -> BlockChain:
+def steps_to(counts: Entries, labels: np.ndarray) -> Float[np.ndarray, "states clusters"]:
+    compact = labels.astype(np.int32)
+    return counts.by_group(lambda states: looked_up(compact, states), int(labels.max()) + 1)
+
+
+def steps_between(counts: Entries, labels: np.ndarray) -> Float[np.ndarray, "clusters clusters"]:
     check_dense("a fitted chain", clusters := int(labels.max()) + 1)
-    members = one_hot(labels, clusters)
-    between = counts.transposed_times(members).T @ members
+    return one_hot(labels, clusters).T @ steps_to(counts, labels)
+
+
+def fitted(between: Float[np.ndarray, "clusters clusters"], labels: np.ndarray) -> BlockChain:
     leaving = between.sum(axis=1)
     rows = np.where(leaving[:, None] > 0, between, between.sum(axis=0))
     return BlockChain(shares(rows), leaving / leaving.sum(), labels)

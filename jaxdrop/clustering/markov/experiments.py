@@ -10,11 +10,10 @@ from jaxtyping import Float, PRNGKeyArray
 
 from jaxdrop.clustering.labels import misclassification
 from jaxdrop.clustering.markov.chain import BlockChain
-from jaxdrop.clustering.markov.counts import count_steps, count_transitions, trim
+from jaxdrop.clustering.markov.counts import count_transitions, steps_of, trim
 from jaxdrop.clustering.markov.estimation import estimators
 from jaxdrop.clustering.markov.order import select_order
 from jaxdrop.clustering.markov.perturbations import perturb, sample_perturbation
-from jaxdrop.clustering.markov.products import RowBlocks
 from jaxdrop.clustering.markov.recovery import recover
 from jaxdrop.clustering.markov.simulation import simulate
 from jaxdrop.clustering.markov.spectra import operator_norm, spectral_error
@@ -73,8 +72,9 @@ def clustering_errors(
     """
     errors = []
     for _, path in _runs(key, chain, steps, runs, kind, strength):
-        counts = count_steps([np.asarray(path)], chain.states)
-        start, found = recover(counts, chain.clusters, robust)
+        start, found, _ = recover(
+            steps_of([np.asarray(path)], chain.states), chain.clusters, robust
+        )
         errors.append([misclassification(labels, chain.labels) for labels in (start, found.labels)])
     return dict(zip(("spectral", "improved"), np.transpose(errors), strict=True))
 
@@ -98,9 +98,9 @@ def estimation_errors(
     """
     errors = []
     for true, path in _runs(key, chain, steps, runs, kind, strength):
+        found = recover(steps_of([np.asarray(path)], chain.states), chain.clusters, robust)
         counts = count_transitions(path, states=chain.states)
-        labels = recover(RowBlocks.of(counts), chain.clusters, robust)[1].labels
-        estimates = estimators(counts, labels)
+        estimates = estimators(counts, found.improvement.labels)
         truth = true.transition_operator()
         errors.append([operator_norm(estimate - truth) for estimate in estimates.values()])
     return dict(zip(estimates, np.transpose(errors), strict=True))

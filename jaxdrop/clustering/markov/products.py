@@ -1,83 +1,90 @@
 """A sparse matrix's products, on several threads. SciPy uses one, but releases the GIL."""
 
-import itertools
+import copy
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse import csc_array, csr_array
+from jaxtyping import Float
+from scipy.sparse import coo_array
 
 from jaxdrop.clustering.threads import even_slices, in_threads
 
-# On a large matrix, SciPy takes longer on so few columns at once than on each in turn.
-_FEW_COLUMNS, _MANY_ENTRIES = 4, 2**15
+# SciPy takes longer on so few columns at once than on each in turn.
+_FEW_COLUMNS = 4
+# A matrix with an entry for so large a share of its places is multiplied as a dense one.
+_DENSE = 0.5
+_BINS = 16
+
+_empty = functools.lru_cache(16)(coo_array)
 
 
-def _sharing(kind: Any, shape: tuple[int, int], *parts: np.ndarray) -> Any:
-    """SciPy's constructor would copy a part of a larger array, and so would its transpose."""
-    matrix = kind(shape)
-    matrix.data, matrix.indices, matrix.indptr = parts
+def unchecked(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: Any) -> coo_array:
+    """SciPy's constructor would read every index twice, and is slow even with none."""
+    matrix = copy.copy(_empty(shape))
+    matrix.data, matrix.coords, matrix.has_canonical_format = values, (rows, columns), False
     return matrix
 
 
-def row_block(matrix: csr_array, low: int, high: int) -> csr_array:
-    """These rows, without a copy."""
-    if high - low == matrix.shape[0]:
-        return matrix
-    starts = matrix.indptr[low : high + 1]
-    own, shape = slice(starts[0], starts[-1]), (high - low, matrix.shape[1])
-    return _sharing(csr_array, shape, matrix.data[own], matrix.indices[own], starts - starts[0])
-
-
-def even_ranges(starts: np.ndarray) -> list[tuple[int, int]]:
-    """For each thread some rows, with about as many entries. `starts` is as CSR's `indptr`."""
-    cuts = np.searchsorted(starts, [x.start for x in even_slices(int(starts[-1]))[1:]]).tolist()
-    return list(itertools.pairwise([0, *cuts, len(starts) - 1]))
-
-
-def _product(matrix: Any, columns: np.ndarray) -> np.ndarray:
-    if columns.ndim == 2 and columns.shape[1] <= _FEW_COLUMNS and len(matrix.data) > _MANY_ENTRIES:
+def _product(matrix: coo_array, columns: np.ndarray) -> np.ndarray:
+    if columns.shape[1] <= _FEW_COLUMNS:
         return np.array([matrix @ column for column in columns.T]).T
     return matrix @ columns
 
 
-class RowBlocks:
-    """A square matrix as one block of rows for each thread. Products have the entries' dtype."""
+class Entries:
+    """A square matrix as a list of entries for each thread. Entries at one place add up."""
 
-    def __init__(self, blocks: list[csr_array]) -> None:
-        self.blocks, self.size = blocks, blocks[0].shape[1]
-        self._transposes = [
-            _sharing(csc_array, x.shape[::-1], x.data, x.indices, x.indptr) for x in blocks
-        ]
-        self._cuts = list(itertools.accumulate((x.shape[0] for x in blocks), initial=0))
+    def __init__(self, parts: list[coo_array]) -> None:
+        self.parts, self.size = parts, parts[0].shape[0]
 
     @classmethod
-    def of(cls, matrix: csr_array) -> "RowBlocks":
-        return cls([row_block(matrix, *rows) for rows in even_ranges(matrix.indptr)])
+    def of(cls, matrix: Any) -> "Entries":
+        whole = matrix.tocoo(copy=False)
+        parts = [(whole.data[x], whole.row[x], whole.col[x]) for x in even_slices(whole.nnz)]
+        return cls([unchecked(*part, whole.shape) for part in parts])
 
-    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "RowBlocks":
+    def __len__(self) -> int:
+        return sum(len(part.data) for part in self.parts)
+
+    @functools.cached_property
+    def transposed(self) -> "Entries":
+        return Entries([unchecked(x.data, x.col, x.row, x.shape) for x in self.parts])
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Entries":
         """With `function` of the entries that are stored."""
+        return Entries(
+            in_threads(lambda x: unchecked(function(x.data), x.row, x.col, x.shape), self.parts)
+        )
 
-        def of(x: csr_array) -> csr_array:
-            return _sharing(csr_array, x.shape, function(x.data), x.indices, x.indptr)
+    def _summed(self, function: Callable[[coo_array], np.ndarray]) -> np.ndarray:
+        return functools.reduce(operator.iadd, in_threads(function, self.parts))
 
-        return RowBlocks(in_threads(of, self.blocks))
+    @functools.cached_property
+    def _dense(self) -> Float[np.ndarray, "size size"]:
+        return self._summed(coo_array.toarray)
 
-    def joined(self) -> csr_array:
-        """A copy, in SciPy's canonical form."""
-        # Two changes of format sort the rows in linear time.
-        blocks = in_threads(lambda block: block.tocsc().tocsr(), self.blocks)
-        return scipy.sparse.vstack(blocks, "csr") if blocks[1:] else blocks[0]
+    def times(self, columns: Float[np.ndarray, "size count"]) -> Float[np.ndarray, "size count"]:
+        """The product is taken in the entries' dtype."""
+        columns = columns.astype(self.parts[0].dtype)
+        if len(self) >= _DENSE * self.size**2:
+            return (self._dense @ columns).astype(float)
+        return self._summed(lambda part: _product(part, columns)).astype(float)
 
-    def times(self, columns: np.ndarray) -> np.ndarray:
-        columns = columns.astype(self.blocks[0].dtype)
-        return np.concatenate(in_threads(lambda x: _product(x, columns), self.blocks), dtype=float)
+    def by_group(
+        self, group_of: Callable[[np.ndarray], np.ndarray], groups: int
+    ) -> Float[np.ndarray, "size groups"]:
+        """Each row's sum over each group of columns: one pass, however many groups there are."""
+        shape = self.size, groups
+        return self._summed(lambda x: unchecked(x.data, x.row, group_of(x.col), shape).toarray())
 
-    def transposed_times(self, columns: np.ndarray) -> np.ndarray:
-        columns = columns.astype(self.blocks[0].dtype)
+    @functools.cached_property
+    def binned(self) -> Float[np.ndarray, "size bins"]:
+        """Each row's sums over a few arbitrary groups. They bound the entries within them."""
+        return self.by_group(lambda states: states & (_BINS - 1), _BINS)
 
-        def part(i: int) -> np.ndarray:
-            return _product(self._transposes[i], columns[self._cuts[i] : self._cuts[i + 1]])
-
-        return np.sum(in_threads(part, range(len(self.blocks))), 0, float)
+    @functools.cached_property
+    def totals(self) -> Float[np.ndarray, " size"]:
+        return np.einsum("ij->i", self.binned).astype(float)

@@ -7,24 +7,26 @@ from scipy.sparse import csr_array
 from scipy.special import entr
 
 from jaxdrop.clustering.labels import as_labels, k_means, one_hot
-from jaxdrop.clustering.markov.counts import as_counts, trim
-from jaxdrop.clustering.markov.estimation import shares
-from jaxdrop.clustering.markov.products import RowBlocks
+from jaxdrop.clustering.markov.counts import as_counts, as_sparse, counted, trim
+from jaxdrop.clustering.markov.estimation import shares, steps_between, steps_to
+from jaxdrop.clustering.markov.products import Entries
 from jaxdrop.clustering.markov.spectra import truncated_svd
 from jaxdrop.clustering.markov.subspace import singular_coordinates
-from jaxdrop.clustering.threads import in_threads
+from jaxdrop.clustering.threads import threads_for
 from jaxdrop.numerics.checks import as_count
 
 MAX_CLUSTERS = 1000
 # For log 0: it rules a cluster out, yet times a count of zero it is zero.
 _IMPOSSIBLE = -1e100
-# With so few steps a pair, and no pair so many times that, the logarithm changes little.
-_FEW_STEPS, _HEAVY_PAIR = 3, 8
+# Past so many steps for each possible pair, counting them saves more time than it takes.
+_FEW_STEPS = 3
 
 
-def _weights(counts: RowBlocks, damped: bool) -> RowBlocks:
-    if damped:
-        return counts.mapped(lambda x: np.log1p(x, dtype=np.float32))
+def _damped(counts: Entries) -> Entries:
+    return counts.mapped(lambda x: np.log1p(x, dtype=np.float32))
+
+
+def _as_floats(counts: Entries) -> Entries:
     return counts.mapped(lambda x: x.astype(float, copy=False))
 
 
@@ -33,16 +35,14 @@ def _published_labels(counts: csr_array, clusters: int, seed: int) -> np.ndarray
     return k_means(np.hstack([left * values, right * values]), clusters, seed)
 
 
-def _levelled_labels(matrix: RowBlocks, clusters: int, seed: int) -> np.ndarray:
+def _levelled_labels(matrix: Entries, clusters: int, seed: int) -> np.ndarray:
     """Rows and columns are scaled so that no frequent state stands out."""
-    ones = np.ones(matrix.size)
     rows, columns = (
-        (sums + sums.mean())[:, None] ** -0.5
-        for sums in (matrix.times(ones), matrix.transposed_times(ones))
+        (x.totals + x.totals.mean())[:, None] ** -0.5 for x in (matrix, matrix.transposed)
     )
     points = singular_coordinates(
         lambda x: rows * matrix.times(columns * x),
-        lambda x: columns * matrix.transposed_times(rows * x),
+        lambda x: columns * matrix.transposed.times(rows * x),
         1 / columns[:, 0],
         clusters,
     )
@@ -71,7 +71,7 @@ def spectral_labels(
     matrix = as_counts(counts)
     clusters = _checked_clusters(clusters, matrix.shape[0])
     if robust:
-        return _levelled_labels(_weights(RowBlocks.of(matrix), True), clusters, seed)
+        return _levelled_labels(_damped(Entries.of(matrix)), clusters, seed)
     return _published_labels(matrix, clusters, seed)
 
 
@@ -89,9 +89,8 @@ def _log(values: np.ndarray) -> np.ndarray:
 
 
 def _most_likely(
-    members: np.ndarray, outgoing: np.ndarray, incoming: np.ndarray, robust: bool
+    sizes: np.ndarray, between: np.ndarray, outgoing: np.ndarray, incoming: np.ndarray, robust: bool
 ) -> np.ndarray:
-    between, sizes = members.T @ outgoing, members.sum(axis=0)
     q, each = shares(between), 1 / np.maximum(sizes, 1)
     scores = outgoing @ _log(q).T
     if robust:
@@ -101,15 +100,23 @@ def _most_likely(
     return np.where(sizes > 0, scores, -np.inf).argmax(axis=1)
 
 
-def _improve(weights: RowBlocks, labels: np.ndarray, rounds: int, robust: bool) -> Improvement:
+def _improve(
+    weights: Entries, labels: np.ndarray, rounds: int, robust: bool
+) -> tuple[Improvement, np.ndarray]:
+    """Also the weight of the steps between its clusters."""
     clusters, taken, stable = int(labels.max()) + 1, 0, False
     rounds = as_count("rounds", rounds, 0)
-    while taken < rounds and not stable:
-        members = one_hot(labels, clusters)
-        steps = weights.times(members), weights.transposed_times(members)
-        moved = _most_likely(members, *steps, robust)
-        labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)
-    return Improvement(labels, taken, stable, np.setdiff1d(range(clusters), labels).tolist())
+    with threads_for(weights.size * clusters**2):
+        while not stable:
+            outgoing = steps_to(weights, labels)
+            between = one_hot(labels, outgoing.shape[1]).T @ outgoing
+            if taken == rounds:
+                break
+            incoming = steps_to(weights.transposed, labels)
+            moved = _most_likely(np.bincount(labels), between, outgoing, incoming, robust)
+            labels, taken, stable = moved, taken + 1, np.array_equal(moved, labels)
+    emptied = np.flatnonzero(np.bincount(labels, minlength=clusters) == 0).tolist()
+    return Improvement(labels, taken, stable, emptied), between
 
 
 def improve(counts: Any, labels: Any, *, rounds: int = 10, robust: bool = True) -> Improvement:
@@ -129,34 +136,49 @@ def improve(counts: Any, labels: Any, *, rounds: int = 10, robust: bool = True) 
     """
     matrix = as_counts(counts)
     labels = as_labels(labels, matrix.shape[0])
-    return _improve(_weights(RowBlocks.of(matrix), robust), labels, rounds, robust)
+    weights = _damped(Entries.of(matrix)) if robust else Entries.of(matrix)
+    return _improve(weights, labels, rounds, robust)[0]
 
 
-def _shared_information(weights: RowBlocks, labels: np.ndarray) -> float:
-    members = one_hot(labels, int(labels.max()) + 1)
-    joint = members.T @ weights.times(members)
-    joint /= joint.sum()
+def _shared_information(between: np.ndarray) -> float:
+    joint = between / between.sum()
     return float(entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
 
 
-def recover(
-    counts: RowBlocks, clusters: int, robust: bool, rounds: int = 10, seed: int = 0
-) -> tuple[np.ndarray, Improvement]:
-    """The spectral step's labels, and the best that improvement reaches.
+def _is_even(steps: Entries) -> bool:
+    """Whether each bin is within six standard errors of its row's mean, as no heavy pair's is."""
+    mean = steps.totals[:, None].astype(np.float32) / steps.binned.shape[1]
+    counted_exactly = steps.totals.max() < 2**24  # in float32
+    return bool(counted_exactly and (steps.binned <= mean + 6 * np.sqrt(mean) + 5).all())
 
-    Where most counts are large, their logarithm lets frequency pass for a cluster. There the robust
-    method also starts from the levelled counts themselves, and keeps the more informative result.
+
+class Recovery(NamedTuple):
+    """The spectral step's labels, the best improvement, and the steps between its clusters."""
+
+    start: np.ndarray
+    improvement: Improvement
+    between: np.ndarray
+
+
+def recover(
+    steps: Entries, clusters: int, robust: bool, rounds: int = 10, seed: int = 0
+) -> Recovery:
+    """The robust method takes the logarithm of the counts only to damp heavy pairs.
+
+    With none, it leaves the steps uncounted. Otherwise the logarithm may let frequency pass for a
+    cluster, so it also starts from the counts themselves, and keeps the more informative result.
     """
-    clusters, weights = _checked_clusters(clusters, counts.size), _weights(counts, robust)
+    clusters = _checked_clusters(clusters, steps.size)
     if not robust:
-        start = _published_labels(counts.joined(), clusters, seed)
-        return start, _improve(weights, start, rounds, False)
-    start = _levelled_labels(weights, clusters, seed)
-    found = _improve(weights, start, rounds, True)
-    entries = [block.data for block in counts.blocks]
-    mean = sum(in_threads(np.sum, entries)) / sum(map(len, entries))
-    if mean > _FEW_STEPS or max(x.max(initial=0) for x in entries) > _HEAVY_PAIR * mean:
-        second = _levelled_labels(_weights(counts, False), clusters, seed)
-        other = _improve(weights, second, rounds, True)
-        found = max(found, other, key=lambda one: _shared_information(weights, one.labels))
-    return start, found
+        counts = counted(steps)
+        start = _published_labels(as_sparse(counts), clusters, seed)
+        return Recovery(start, *_improve(_as_floats(counts), start, rounds, False))
+    if len(steps) <= _FEW_STEPS * steps.size**2 and _is_even(steps) and _is_even(steps.transposed):
+        start = _levelled_labels(steps, clusters, seed)
+        return Recovery(start, *_improve(steps, start, rounds, True))
+    counts = _as_floats(counted(steps))
+    weights = _damped(counts)
+    starts = [_levelled_labels(x, clusters, seed) for x in (weights, counts)]
+    ends = (_improve(weights, start, rounds, True) for start in starts)
+    found = max(ends, key=lambda end: _shared_information(end[1]))[0]
+    return Recovery(starts[0], found, steps_between(counts, found.labels))

@@ -6,16 +6,15 @@ import array
 import contextlib
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
-from jaxdrop.clustering.threads import even_slices, in_threads
 
-_PIECE = 2**17
+_PIECE = 2**15
 
 
 def _is_sequence(item: Any) -> bool:
@@ -59,31 +58,25 @@ def _as_integers(sequence: Any) -> np.ndarray | None:
     return None
 
 
-def _in_pieces(function: Callable[[slice], Any], size: int) -> None:
+def _pieces(path: np.ndarray) -> list[slice]:
     """NumPy widens indices before it uses them, which is cheap only for what fits in the cache."""
-
-    def over(part: slice) -> None:
-        for start in range(part.start, part.stop, _PIECE):
-            function(slice(start, min(start + _PIECE, part.stop)))
-
-    in_threads(over, even_slices(size))
+    return [slice(start, start + _PIECE) for start in range(0, len(path), _PIECE)]
 
 
 def looked_up(table: np.ndarray, path: np.ndarray) -> np.ndarray:
     """`table[path]`, for a path that is within it."""
     found = np.empty(len(path), table.dtype)
-    _in_pieces(lambda piece: table.take(path[piece], out=found[piece], mode="clip"), len(path))
+    for piece in _pieces(path):
+        table.take(path[piece], out=found[piece], mode="clip")
     return found
 
 
 def _visited(path: np.ndarray, states: int) -> np.ndarray:
     seen = np.zeros(states, bool)
-
-    def mark(piece: slice) -> None:
-        if not seen.all():
-            seen.put(path[piece], True)
-
-    _in_pieces(mark, len(path))
+    for piece in _pieces(path):
+        seen[path[piece].astype(np.intp)] = True
+        if seen.all():
+            break
     return seen
 
 
@@ -92,7 +85,9 @@ def _encode_integers(sequences: list[Any]) -> tuple[list[int], list[np.ndarray]]
     if every.min(initial=0) >= 0 and (most := int(every.max(initial=0))) < MAX_STATES:
         seen = _visited(every, most + 1)
         symbols = np.flatnonzero(seen)
-        codes = every if seen.all() else looked_up(np.cumsum(seen, dtype=np.int32) - 1, every)
+        # A copy either way, since results are made from it after the caller may have changed it.
+        numbers = np.cumsum(seen, dtype=np.int32) - 1
+        codes = every.astype(np.int32) if seen.all() else looked_up(numbers, every)
     else:
         codes, symbols = pandas.factorize(every, sort=True)
     return symbols.tolist(), np.split(codes, np.cumsum([len(one) for one in sequences])[:-1])

@@ -13,20 +13,22 @@ from jaxdrop.clustering.threads import threads_for
 Product = Callable[[np.ndarray], np.ndarray]
 # The residual at which a squared singular value is settled, as a share of it.
 _TOLERANCE = 0.05
+# Where the last value is so many times the next, a larger residual still leaves the span close.
+_WIDE_GAP, _LOOSE_TOLERANCE = 3, 1 / 3
 _MOST_ROUNDS = 50
 # Products are in float32, so a smaller share of a squared length is rounding.
 _NEGLIGIBLE = 1e-8
 
 
-def _ritz_mixes(basis: np.ndarray, images: np.ndarray, count: int) -> np.ndarray:
-    """The combinations of `basis` that are orthonormal and have the longest images."""
+def _ritz_pairs(basis: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The squared lengths of images, longest first, and the orthonormal mixes that have them."""
     gram = basis.T @ basis
     scales = np.maximum(gram.diagonal(), np.finfo(float).tiny) ** -0.5
     lengths, axes = np.linalg.eigh(scales[:, None] * gram * scales)
     kept = lengths > _NEGLIGIBLE
     whitening = scales[:, None] * axes[:, kept] / np.sqrt(lengths[kept])
-    vectors = np.linalg.eigh(whitening.T @ (images.T @ images) @ whitening)[1]
-    return whitening @ vectors[:, ::-1][:, :count]
+    squares, vectors = np.linalg.eigh(whitening.T @ (images.T @ images) @ whitening)
+    return squares[::-1], whitening @ vectors[:, ::-1]
 
 
 def singular_coordinates(
@@ -39,15 +41,19 @@ def singular_coordinates(
         return np.stack([vectors, images := times(vectors), transposed_times(images)])
 
     generic = np.random.default_rng(0).standard_normal((len(guess), rank - 1))
-    basis = with_products(np.column_stack([guess, generic]))
     with threads_for(len(guess) * rank**2):
+        basis = with_products(np.column_stack([guess, generic]))
+        # A random matrix's largest squared singular value is four times the mean one.
+        noise = 4 * np.sum(basis[1, :, 1:] ** 2) / max(generic.size, 1)
         for _ in range(_MOST_ROUNDS):
-            mixes = _ritz_mixes(basis[0], basis[1], rank)
+            values, mixes = _ritz_pairs(basis[0], basis[1])
+            squares, mixes = values[:rank], mixes[:, :rank]
             right, left, back = found = basis @ mixes
-            squares = np.einsum("ij,ij->j", left, left)
             residuals = back - right * squares
             errors = np.sqrt(np.einsum("ij,ij->j", residuals, residuals))
-            unsettled = errors > _TOLERANCE * squares + _NEGLIGIBLE**0.5 * squares[0]
+            apart = squares[-1] > _WIDE_GAP * values[rank:].max(initial=noise)
+            tolerance = _LOOSE_TOLERANCE if apart else _TOLERANCE
+            unsettled = errors > tolerance * squares + _NEGLIGIBLE**0.5 * squares[0]
             if not unsettled.any():
                 break
             # The last move is kept too, as in conjugate gradients.

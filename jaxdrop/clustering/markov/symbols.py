@@ -10,9 +10,8 @@ from scipy.sparse import csr_array
 
 from jaxdrop.clustering.labels import renumbered
 from jaxdrop.clustering.markov.chain import MAX_STATES, BlockChain
-from jaxdrop.clustering.markov.counts import as_sparse, count_steps
+from jaxdrop.clustering.markov.counts import as_sparse, counted, steps_of
 from jaxdrop.clustering.markov.estimation import fitted
-from jaxdrop.clustering.markov.products import RowBlocks
 from jaxdrop.clustering.markov.recovery import recover
 from jaxdrop.clustering.markov.sequences import encode, looked_up
 from jaxdrop.numerics.checks import as_count
@@ -25,7 +24,6 @@ class Clustering:
     Attributes:
         labels: each symbol's cluster. Its order is that of the states of `chain` and `counts`.
         chain: the fitted chain.
-        paths: each sequence as clusters, ready for `select_order`.
         seen_once: the symbols whose labels rest on a single visit.
         emptied: how many of the clusters asked for ended with no symbol.
         stable: whether the last round of improvement moved nothing.
@@ -33,16 +31,20 @@ class Clustering:
 
     labels: dict[Hashable, int]
     chain: BlockChain
-    paths: list[np.ndarray]
     seen_once: list[Hashable]
     emptied: int
     stable: bool
-    _steps: RowBlocks
+    _states: list[np.ndarray]
+
+    @functools.cached_property
+    def paths(self) -> list[np.ndarray]:
+        """Each sequence as clusters, ready for `select_order`."""
+        return [looked_up(self.chain.labels.astype(np.int16), path) for path in self._states]
 
     @functools.cached_property
     def counts(self) -> csr_array:
         """The steps between symbols."""
-        return as_sparse(self._steps)
+        return as_sparse(counted(steps_of(self._states, len(self.labels))))
 
     @property
     def members(self) -> list[list[Hashable]]:
@@ -83,19 +85,18 @@ def cluster(
     """
     clusters = as_count("clusters", clusters)
     symbols, paths = encode(sequence)
-    counts = count_steps(paths, as_count("states", len(symbols), 0, MAX_STATES))
+    steps = steps_of(paths, as_count("states", len(symbols), 0, MAX_STATES))
     ends = np.array([path[-1] for path in paths if len(path)], int)
-    visits = counts.times(np.ones(len(symbols))) + np.bincount(ends, minlength=len(symbols))
+    visits = steps.totals + np.bincount(ends, minlength=len(symbols))
     _check_length(paths, visits, clusters)
-    found = recover(counts, clusters, robust, rounds, seed)[1]
-    chain = fitted(counts, renumbered(found.labels))
-    compact = chain.labels.astype(np.int16)
+    _, found, between = recover(steps, clusters, robust, rounds, seed)
+    order = list(dict.fromkeys(found.labels.tolist()))
+    chain = fitted(between[np.ix_(order, order)], renumbered(found.labels))
     return Clustering(
         labels=dict(zip(symbols, chain.labels.tolist(), strict=True)),
         chain=chain,
-        paths=[looked_up(compact, path) for path in paths],
         seen_once=[symbols[state] for state in np.flatnonzero(visits == 1)],
         emptied=clusters - chain.clusters,
         stable=found.stable,
-        _steps=counts,
+        _states=paths,
     )

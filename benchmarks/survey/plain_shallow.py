@@ -82,9 +82,11 @@ def _tsit5(i: Inputs, ours: Any = None, t1: float | None = None) -> Plain:
 
 
 def _flow_slope(w0: Any, target: Any, penalty: Any, t1: Any) -> Any:
+    """Right to 2e-8, where ours is right to 5e-9."""
+
     def outcome(w0: Any) -> Any:
         adjoint = diffrax.RecursiveCheckpointAdjoint()
-        given = baselines.risk, w0, (target, penalty), t1, 1e-7
+        given = baselines.risk, w0, (target, penalty), t1, 1e-9
         return jnp.sum(baselines.tsit5(*given, adjoint=adjoint, max_steps=4096)[1] ** 2)
 
     return jax.grad(outcome)(w0)
@@ -137,7 +139,7 @@ ALTERNATIVES: Alternatives = {
     "gradient_flow": partial(_tsit5, ours=_weights),
     "gradient_flow to t1": lambda i: _tsit5(i, _weights, 30 * i.number),
     "gradient_flow under grad": lambda i: Plain(
-        jitted(_flow_slope, *_given(i, i.start), 10 * i.number), accuracy=1e-4
+        jitted(_flow_slope, *_given(i, i.start), 10 * i.number), accuracy=1e-7
     ),
     "simulated_rate": partial(_simulated, _value),
     "verify": partial(_simulated, attrgetter("simulated")),

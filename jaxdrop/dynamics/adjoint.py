@@ -14,6 +14,7 @@ from jaxdrop.dynamics.trajectory import Observer, Record, Trajectory, as_traject
 from jaxdrop.numerics import trees
 from jaxdrop.numerics.derivatives import constant
 from jaxdrop.numerics.status import Status
+from jaxdrop.numerics.tsit5 import UnrolledTsit5
 from jaxdrop.problems.coordinates import Span
 from jaxdrop.problems.interface import AbstractProblem
 
@@ -57,7 +58,7 @@ def differentiable_flow(
             diffrax.ODETerm(
                 lambda t, y, args: optax.tree.scale(start - end, coordinates.gradient(y))
             ),
-            diffrax.Tsit5(),
+            UnrolledTsit5(),
             t0=jnp.zeros_like(start),
             t1=jnp.ones_like(start),
             dt0=None,

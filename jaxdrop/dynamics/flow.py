@@ -1,5 +1,6 @@
 """The gradient flow."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxtyping import Array
 
 from jaxdrop.dynamics.adjoint import Inputs, differentiable_flow
 from jaxdrop.dynamics.convergence import to_limit
+from jaxdrop.dynamics.implicit import break_even_stages
 from jaxdrop.dynamics.integrator import Run
 from jaxdrop.dynamics.nonstiff import NonstiffIntegrator
 from jaxdrop.dynamics.settings import DEFAULT_MAX_STEPS, Settings
@@ -23,6 +25,7 @@ from jaxdrop.dynamics.trajectory import (
     with_derivative_of,
 )
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.branches import in_any_lane
 from jaxdrop.numerics.calls import call, raise_on_failure
 from jaxdrop.numerics.checks import as_count, as_scalar
 from jaxdrop.numerics.stages import complete
@@ -35,15 +38,27 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
     explicit, implicit, run = settings.start(problem, w0)
     integrator = explicit or implicit
     assert integrator is not None
+    hessian_at: Any = integrator.coordinates.hessian
 
     nonstiff, early = None, None
     if explicit and settings.solver is None and settings.constraint is None:
         nonstiff, early = NonstiffIntegrator.of(explicit, run, times[-1])
 
-    def segment(runs: tuple[Any, Run, Any], time: Array) -> tuple[tuple[Any, Run, Any], Record]:
-        early, run, memory = runs
+    def with_break_even(stages: Array, run: Run, time: Array) -> Array:
+        """It can cost a hundred gradients, so it waits for a step that Tsit5 does not take."""
+        needed = (stages == 0) & (run.time < time)
+        return jax.lax.cond(
+            in_any_lane(needed),
+            lambda: jnp.where(needed, break_even_stages(hessian_at(run.state)), stages),
+            lambda: stages,
+        )
+
+    def segment(runs: tuple[Any, Run, Any, Any], time: Array) -> tuple[tuple[Any, ...], Record]:
+        early, run, memory, stages = runs
         early, run = nonstiff.lead(early, run, time) if nonstiff else (early, run)
-        run = explicit.advance(run, time, time) if explicit else run
+        if explicit:
+            stages = with_break_even(stages, run, time) if implicit else None
+            run = dataclasses.replace(explicit, most_stages=stages).advance(run, time, time)
         if implicit:
             later = implicit.reach(run._replace(solver_state=memory), time)
             run, memory = later._replace(solver_state=run.solver_state), later.solver_state
@@ -51,10 +66,11 @@ def _fixed_length(observe: Observer | None, inputs: Inputs) -> Trajectory:
         record = take_record(
             problem, integrator.coordinates, state, jnp.minimum(time, run.time), observe
         )
-        return (early, run, memory), record
+        return (early, run, memory, stages), record
 
     memory = implicit.resume(run).solver_state if implicit else None
-    (_, run, memory), records = jax.lax.scan(segment, (early, run, memory), times)
+    stages = jnp.zeros_like(run.time) if implicit else None
+    (_, run, memory, _), records = jax.lax.scan(segment, (early, run, memory, stages), times)
     stopped = (
         implicit.status(run._replace(solver_state=memory)) if implicit else integrator.status(run)
     )

@@ -14,6 +14,8 @@ from jaxtyping import Array, Float, Int
 from jaxdrop.numerics import linalg, trees
 from jaxdrop.numerics.branches import in_any_lane
 
+_LARGE_BASIS = 2**18
+
 
 class RitzPair(NamedTuple):
     """An approximate eigenpair. Some eigenvalue lies within `residual` of `value`."""
@@ -44,6 +46,33 @@ def _with_row(matrix: Array, index: Array, row: Array) -> Array:
     return jax.lax.dynamic_update_index_in_dim(matrix, row, index, 0, allow_negative_indices=False)
 
 
+def _orthogonalised(
+    image: Float[Array, " n"], basis: Float[Array, "rows n"], column: Array
+) -> tuple[Float[Array, " rows"], Float[Array, " n"], Float[Array, ""]]:
+    """The overlaps of row `column`'s image with the basis, the rest, and the rest's length.
+
+    Reading a large basis is most of a step's time. With the last two rows taken out first, one pass
+    does, unless it cancels much (Daniel, Gragg, Kaufman and Stewart, 1976).
+    """
+
+    def take_out(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        overlaps, rest, _, passes = carry
+        more = basis @ rest
+        rest = rest - more @ basis
+        length = jnp.linalg.norm(rest)
+        return overlaps + more, rest, length, passes + jnp.where(more @ more > length**2, 1, 2)
+
+    overlaps, counters = jnp.zeros(len(basis), image.dtype), (jnp.zeros((), image.dtype), 0)
+    if basis.size < _LARGE_BASIS:  # two passes compile faster than the loop
+        return take_out(take_out((overlaps, image, *counters)))[:3]
+    first = jnp.maximum(column - 1, 0)
+    last_two = jax.lax.dynamic_slice_in_dim(basis, first, 2)
+    local = last_two @ image
+    overlaps = jax.lax.dynamic_update_slice_in_dim(overlaps, local, first, 0)
+    start = overlaps, image - local @ last_two, *counters
+    return jax.lax.while_loop(lambda carry: carry[3] < 2, take_out, start)[:3]
+
+
 def ritz_pairs(
     operator: Callable[[Array], Array],
     first: Float[Array, " n"],
@@ -68,11 +97,7 @@ def ritz_pairs(
 
     def extend(column: Array, krylov: _Krylov) -> _Krylov:
         basis = krylov.basis
-        image = operator(basis[column])
-        overlaps = basis @ image
-        rest = image - overlaps @ basis
-        rest = rest - (basis @ rest) @ basis
-        length = jnp.linalg.norm(rest)
+        overlaps, rest, length = _orthogonalised(operator(basis[column]), basis, column)
         # Once the space is exhausted the rest is noise that cannot be made orthogonal.
         exhausted = length <= trees.epsilon(first) * jnp.linalg.norm(overlaps)
         if len(first) < len(basis):

@@ -1,7 +1,9 @@
 """Sparse counts of the steps between states."""
 
+import functools
 import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ def count_transitions(paths: Any, *, states: int | None = None) -> csr_array:
         raise ValueError("a path must hold states numbered from 0; `cluster` takes any symbols")
     seen = int(max(path.max() for path in paths)) + 1
     states = as_count("states", seen if states is None else states, seen, MAX_STATES)
-    return as_sparse(counted(steps_of(paths, states)))
+    return as_sparse(steps_of(paths, states))
 
 
 def steps_of(paths: list[np.ndarray], states: int) -> Entries:
@@ -39,14 +41,18 @@ def steps_of(paths: list[np.ndarray], states: int) -> Entries:
     return Entries([unchecked(ones[: len(x)], x, y, (states, states)) for x, y in parts])
 
 
+def _by_rows(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, size: int) -> csr_array:
+    matrix = unchecked(values, rows, columns, (size, size))
+    matrix.has_canonical_format = True  # or SciPy would sort each row to sum its repeats
+    return matrix.tocsr()
+
+
 def counted(steps: Entries) -> Entries:
     """With one entry for each pair of states. No row is sorted, which would take longer."""
     ones = np.ones(max(part.nnz for part in steps.parts), get_index_dtype(maxval=len(steps)))
 
     def listed(part: coo_array) -> csr_array:
-        matrix = unchecked(ones[: part.nnz], part.row, part.col, part.shape)
-        matrix.has_canonical_format = True  # or SciPy would sort each row to sum its repeats
-        return matrix.tocsr()
+        return _by_rows(ones[: part.nnz], part.row, part.col, steps.size)
 
     def summed(rows: tuple[int, int]) -> coo_array:
         """A sum of matrices also adds up the repeats in each."""
@@ -67,16 +73,19 @@ def _only_rows(matrix: csr_array, low: int, high: int) -> csr_array:
     return part
 
 
-def as_sparse(counts: Entries) -> csr_array:
-    """In SciPy's canonical form."""
+def as_sparse(steps: Entries) -> csr_array:
+    """The counts, in SciPy's canonical form."""
+    whole = get_index_dtype(maxval=len(steps))
 
     def in_order(part: coo_array) -> csr_array:
         """Two changes of format sort the rows in linear time."""
-        part.has_canonical_format = True
-        return part.tocsc().tocsr()
+        matrix = _by_rows(np.ones(part.nnz, whole), part.col, part.row, steps.size).tocsc()
+        matrix.sum_duplicates()
+        return matrix.T
 
-    first, *others = in_threads(in_order, counts.parts)
-    return sum(others, first).astype(int)
+    matrix = functools.reduce(operator.add, in_threads(in_order, steps.parts))
+    matrix.data = matrix.data.astype(int)
+    return matrix
 
 
 def as_counts(counts: Any) -> csr_array:

@@ -26,10 +26,6 @@ def _damped(counts: Entries) -> Entries:
     return counts.mapped(lambda x: np.log1p(x, dtype=np.float32))
 
 
-def _as_floats(counts: Entries) -> Entries:
-    return counts.mapped(lambda x: x.astype(float, copy=False))
-
-
 def _published_labels(counts: csr_array, clusters: int, seed: int) -> np.ndarray:
     left, values, right = truncated_svd(trim(counts), clusters)
     return k_means(np.hstack([left * values, right * values]), clusters, seed)
@@ -170,13 +166,13 @@ def recover(
     """
     clusters = _checked_clusters(clusters, steps.size)
     if not robust:
-        counts = counted(steps)
-        start = _published_labels(as_sparse(counts), clusters, seed)
-        return Recovery(start, *_improve(_as_floats(counts), start, rounds, False))
+        matrix = as_counts(as_sparse(steps))
+        start = _published_labels(matrix, clusters, seed)
+        return Recovery(start, *_improve(Entries.of(matrix), start, rounds, False))
     if len(steps) <= _FEW_STEPS * steps.size**2 and _is_even(steps) and _is_even(steps.transposed):
         start = _levelled_labels(steps, clusters, seed)
         return Recovery(start, *_improve(steps, start, rounds, True))
-    counts = _as_floats(counted(steps))
+    counts = counted(steps).mapped(lambda x: x.astype(float))
     weights = _damped(counts)
     starts = [_levelled_labels(x, clusters, seed) for x in (weights, counts)]
     ends = (_improve(weights, start, rounds, True) for start in starts)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from jaxdrop.clustering.labels import renumbered
 from jaxdrop.clustering.markov.chain import MAX_STATES, BlockChain
-from jaxdrop.clustering.markov.counts import as_sparse, counted, steps_of
+from jaxdrop.clustering.markov.counts import as_sparse, steps_of
 from jaxdrop.clustering.markov.estimation import fitted
 from jaxdrop.clustering.markov.recovery import recover
 from jaxdrop.clustering.markov.sequences import encode, looked_up
@@ -44,7 +44,7 @@ class Clustering:
     @functools.cached_property
     def counts(self) -> csr_array:
         """The steps between symbols."""
-        return as_sparse(counted(steps_of(self._states, len(self.labels))))
+        return as_sparse(steps_of(self._states, len(self.labels)))
 
     @property
     def members(self) -> list[list[Hashable]]:

@@ -89,6 +89,10 @@ class AbstractHessian(abc.ABC):
         If it should be positive `definite`, solving is quicker, and may give NaN where it is not.
         """
 
+    def for_iteration(self) -> "AbstractHessian":
+        """The same, for solves that may be rough, since each corrects the last."""
+        return self
+
     @abc.abstractmethod
     def eigenvalues(self, at: Stationary, count: int | None, known: Float[Array, "k n"]) -> Found:
         """The smallest `count` that are not zero. `known` has null vectors, or zeros, in rows."""

@@ -38,6 +38,8 @@ _PROBES, _PROBES_FOR_A_RATE = 32, 3
 # the whole. From this spread on, that makes up for their several solves a step.
 _SPREAD_WORTH_SOLVING = 1e4
 _COST_IF_SPREAD, _COST_OTHERWISE = 500.0, 25_000.0
+# Three such solves in a row reach rounding.
+_ROUGH_RESIDUAL = 5e-6
 
 
 def _damped(operator: Operator, start: Array, low: Array, high: Array, active: Array) -> Array:
@@ -64,10 +66,11 @@ def _row_space(null: Float[Array, "probes n"]) -> tuple[Float[Array, "probes n"]
     return basis[::-1], dimension, error
 
 
-def _solved(operator: Operator, vector: Vector) -> Vector:
+def _solved(operator: Operator, vector: Vector, tolerance: float = 0.0) -> Vector:
     size = jnp.max(jnp.abs(vector))
     unit = divide_or_zero(vector, size, size != 0)
-    return size * cg(operator, unit, tol=_solver_noise(vector), maxiter=MOST_CG_STEPS)[0]
+    tolerance = max(tolerance, _solver_noise(vector))
+    return size * cg(operator, unit, tol=tolerance, maxiter=MOST_CG_STEPS)[0]
 
 
 def _solver_noise(like: Array) -> float:
@@ -85,6 +88,8 @@ class _Pass(NamedTuple):
 class MatrixFree(AbstractHessian):
     """It solves by conjugate gradients, and cannot count."""
 
+    tolerance: float = dataclasses.field(default=0.0, kw_only=True)
+
     @classmethod
     def at(cls, gradient: Operator, point: Vector) -> "MatrixFree":
         return cls(gradient, point, equilibrate(gradient, point).scales)
@@ -96,6 +101,9 @@ class MatrixFree(AbstractHessian):
         )
         return cost.astype(self.point.dtype)
 
+    def for_iteration(self) -> "MatrixFree":
+        return dataclasses.replace(self, tolerance=_ROUGH_RESIDUAL)
+
     def factor(self, shift: ArrayLike, margin: ArrayLike = 0.0, definite: bool = False) -> Factor:
         added = shift + margin * self.scales**2
         scales = jnp.sqrt(self.scales**2 + jnp.abs(shift))
@@ -103,7 +111,9 @@ class MatrixFree(AbstractHessian):
         def operator(vector: Array) -> Array:
             return (self.times(vector / scales) + added * vector / scales) / scales
 
-        return Factor(lambda vector: _solved(operator, vector / scales) / scales, None)
+        return Factor(
+            lambda vector: _solved(operator, vector / scales, self.tolerance) / scales, None
+        )
 
     def _scaled_rows(self, rows: Float[Array, "k n"], scales: Vector) -> Float[Array, "k n"]:
         return hessian_rows(self.gradient, self.point, rows / scales[None]) / scales[None]

@@ -63,7 +63,7 @@ def _judge_zeros(
 ) -> Int32[Array, ""]:
     """There must be stationary points along the zeros, as there are not for `w^4`."""
     # A margin between the zeros and the rest keeps a solve from moving far along the former.
-    solve = curvature.factor(0.0, jnp.sqrt(at.zero_level * least)).solve
+    solve = curvature.for_iteration().factor(0.0, jnp.sqrt(at.zero_level * least)).solve
 
     def nearer_null(_: Array, vector: Array) -> Array:
         return vector - solve(at.hessian(vector))

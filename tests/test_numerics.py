@@ -7,7 +7,8 @@ import pytest
 
 import jaxdrop as jd
 from jaxdrop.numerics import linalg
-from jaxdrop.numerics.lanczos import top_eigenpair
+from jaxdrop.numerics.lanczos import ritz_pairs, top_eigenpair
+from jaxdrop.numerics.tsit5 import UnrolledTsit5
 from tests.oracles import planted
 
 
@@ -65,3 +66,38 @@ def test_svd_has_a_derivative_beside_tied_zeros(shape):
 def test_the_tests_check_annotated_shapes():
     with pytest.raises(jaxtyping.TypeCheckError, match="matrix"):
         linalg.transposed(jnp.ones(3))
+
+
+def test_the_unrolled_tsit5_takes_diffraxs_steps():
+    def solve(solver):
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, y, args: (y[1], -jnp.sin(y[0]))),
+            solver,
+            t0=0.0,
+            t1=5.0,
+            dt0=0.1,
+            y0=(jnp.array(2.0), jnp.array(0.0)),
+            stepsize_controller=diffrax.PIDController(1e-4, 1e-4),
+        )
+
+    ours, theirs = solve(UnrolledTsit5()), solve(diffrax.Tsit5())
+    assert ours.stats["num_steps"] == theirs.stats["num_steps"]
+    np.testing.assert_allclose(ours.ys, theirs.ys, rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("distinct", [3, 30_000])
+def test_a_large_lanczos_basis_stays_orthonormal(distinct, dtype):
+    """With three distinct values the space is soon exhausted, and one pass would not do."""
+    bulk = np.resize(np.linspace(0, 1, distinct), 29_997)
+    diagonal = jnp.asarray(np.concatenate([[100, 3, 2], bulk]), dtype)
+    tolerance = 1000 * np.finfo(dtype).eps
+    values, vectors, _ = ritz_pairs(
+        lambda vector: diagonal * vector,
+        jnp.ones_like(diagonal),
+        unsettled=lambda values, residuals: residuals[:3].max() > tolerance,
+        size=20,
+        max_cycles=20,
+    )
+    np.testing.assert_allclose(values[:3], [100, 3, 2], rtol=tolerance)
+    np.testing.assert_allclose(vectors[:5] @ vectors[:5].T, np.eye(5), atol=tolerance)

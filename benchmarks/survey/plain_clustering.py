@@ -19,15 +19,21 @@ from benchmarks.survey.plain import Alternatives, Plain
 from jaxdrop.clustering import markov
 
 
+def _steps(path: np.ndarray, states: int) -> Any:
+    steps = np.ones(len(path) - 1, np.float32), (path[:-1], path[1:])
+    return scipy.sparse.coo_array(steps, (states, states))
+
+
 def _counts(path: np.ndarray, states: int) -> Any:
-    steps = np.ones(len(path) - 1), (path[:-1], path[1:])
-    return scipy.sparse.csr_array(steps, (states, states))
+    return _steps(path, states).tocsr()
 
 
 def _spectral_labels(counts: Any) -> np.ndarray:
     """Levelled and normalised: k-means on the raw counts' vectors gets a third of these wrong."""
-    scales = scipy.sparse.diags_array(counts.sum(0) ** -0.5)
-    left, values, right = scipy.sparse.linalg.svds(scales @ counts @ scales, 4, tol=0.1, rng=0)
+    counts = counts.astype(np.float32, copy=False)
+    levels = scipy.sparse.diags_array(counts.sum(0) ** -0.5)
+    scales, matrix = map(scipy.sparse.linalg.aslinearoperator, (levels, counts))
+    left, values, right = scipy.sparse.linalg.svds(scales @ matrix @ scales, 4, tol=0.1, rng=0)
     points = np.hstack([left * values, right.T * values])
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     return cluster.KMeans(4, random_state=0).fit_predict(points)
@@ -140,7 +146,7 @@ def _spectral_cut(i: Any) -> Any:
 
 ALTERNATIVES: Alternatives = {
     "cluster": lambda i: _labels(
-        lambda: _spectral_labels(_counts(i.path, i.states)), attrgetter("chain.labels")
+        lambda: _spectral_labels(_steps(i.path, i.states)), attrgetter("chain.labels")
     ),
     "spectral_labels": lambda i: _labels(partial(_spectral_labels, i.counts), np.asarray),
     "count_transitions": lambda i: Plain(

@@ -43,9 +43,11 @@ def one_hot(labels: Int[np.ndarray, " size"], groups: int) -> Float[np.ndarray, 
 def _spread_centres(points: np.ndarray, groups: int, random: np.random.Generator) -> np.ndarray:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007). scikit-learn's checks take longer."""
     squares, trials = np.einsum("ij,ij->i", points, points), 2 + int(math.log(groups))
+    across = np.ascontiguousarray(points.T)
 
     def distances(chosen: np.ndarray) -> np.ndarray:
-        return np.maximum(squares[chosen, None] - 2 * points[chosen] @ points.T + squares, 0)
+        products = np.array([row @ across for row in points[chosen]])  # faster than all at once
+        return np.maximum(squares[chosen, None] - 2 * products + squares, 0)
 
     centres = [random.integers(len(points))]
     nearest = distances(np.array(centres))[0]

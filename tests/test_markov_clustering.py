@@ -142,8 +142,22 @@ def test_one_heavy_pair_misleads_no_label(pair, repeats):
     assert markov.misclassification(found.chain.labels, chain.labels) == 0
 
 
+@pytest.mark.parametrize("visits", [10, 30, 100])
+def test_a_favourite_successor_misleads_few_labels(visits):
+    truth, errors = np.arange(60) // 20, []
+    law = (0.8 * np.eye(3) + 0.2 / 3)[truth][:, truth] / 20
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        totals, path = (0.7 * law + 0.3 * random.permutation(np.eye(60))).cumsum(axis=1), [0]
+        for draw in random.random(60 * visits):
+            path.append(min(totals[path[-1]].searchsorted(draw), 59))
+        found = markov.cluster(np.array(path), 3)
+        errors.append(markov.misclassification(found.chain.labels, truth[list(found.labels)]))
+    assert np.mean(errors) < 0.03
+
+
 @pytest.mark.parametrize("rounds", [0, 1, 10])
-@pytest.mark.parametrize(("states", "robust"), [(400, True), (20, True), (400, False)])
+@pytest.mark.parametrize(("states", "robust"), [(400, True), (80, True), (20, True), (400, False)])
 def test_the_chain_is_fitted_to_the_last_labels(states, robust, rounds):
     path = np.random.default_rng(0).integers(states, size=8000, dtype=np.int32)
     found, counts = markov.cluster(path, 4, robust=robust, rounds=rounds), np.zeros((4, 4))

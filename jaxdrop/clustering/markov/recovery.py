@@ -18,8 +18,10 @@ from jaxdrop.numerics.checks import as_count
 MAX_CLUSTERS = 1000
 # For log 0: it rules a cluster out, yet times a count of zero it is zero.
 _IMPOSSIBLE = -1e100
-# Past so many steps for each possible pair, counting them saves more time than it takes.
-_FEW_STEPS = 3
+# With so few steps a pair, and no pair so many times that, the logarithm changes little.
+_FEW_STEPS, _HEAVY_PAIR = 3, 8
+# With fewer visits to a state, a pair with a third of its steps could pass for chance.
+_LEAST_VISITS = 64
 
 
 def _damped(counts: Entries) -> Entries:
@@ -142,10 +144,10 @@ def _shared_information(between: np.ndarray) -> float:
 
 
 def _is_even(steps: Entries) -> bool:
-    """Whether each bin is within six standard errors of its row's mean, as no heavy pair's is."""
+    """Whether each bin is within six standard errors of its row's mean, so no pair is heavy."""
     mean = steps.totals[:, None].astype(np.float32) / steps.binned.shape[1]
-    counted_exactly = steps.totals.max() < 2**24  # in float32
-    return bool(counted_exactly and (steps.binned <= mean + 6 * np.sqrt(mean) + 5).all())
+    told = steps.totals.min() >= _LEAST_VISITS and steps.totals.max() < 2**24  # sums are float32
+    return bool(told and (steps.binned <= mean + 6 * np.sqrt(mean) + 5).all())
 
 
 class Recovery(NamedTuple):
@@ -159,10 +161,11 @@ class Recovery(NamedTuple):
 def recover(
     steps: Entries, clusters: int, robust: bool, rounds: int = 10, seed: int = 0
 ) -> Recovery:
-    """The robust method takes the logarithm of the counts only to damp heavy pairs.
+    """The robust method takes the logarithm of the counts to damp heavy pairs.
 
-    With none, it leaves the steps uncounted. Otherwise the logarithm may let frequency pass for a
-    cluster, so it also starts from the counts themselves, and keeps the more informative result.
+    Where it can rule those out, it leaves the steps uncounted. Where counts are large, their
+    logarithm lets frequency pass for a cluster. There it also starts from the counts themselves,
+    and keeps the more informative result.
     """
     clusters = _checked_clusters(clusters, steps.size)
     if not robust:
@@ -174,7 +177,10 @@ def recover(
         return Recovery(start, *_improve(steps, start, rounds, True))
     counts = counted(steps).mapped(lambda x: x.astype(float))
     weights = _damped(counts)
-    starts = [_levelled_labels(x, clusters, seed) for x in (weights, counts)]
+    mean, most = len(steps) / len(counts), max(x.data.max(initial=0) for x in counts.parts)
+    large = mean > _FEW_STEPS or most > _HEAVY_PAIR * mean
+    matrices = [weights, counts] if large else [weights]
+    starts = [_levelled_labels(matrix, clusters, seed) for matrix in matrices]
     ends = (_improve(weights, start, rounds, True) for start in starts)
     found = max(ends, key=lambda end: _shared_information(end[1]))[0]
     return Recovery(starts[0], found, steps_between(counts, found.labels))

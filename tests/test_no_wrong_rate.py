@@ -212,3 +212,28 @@ def test_no_problem_hands_its_closed_forms_to_another_risk():
 
     named = Named(small().target, 4, DROPOUT)
     assert jd.sharp_rate(named, jd.sample_minimizer(KEY, named)).part != jd.Part.WHOLE
+
+
+class Valley(jd.AbstractProblem):
+    """Three zeros along a bent valley, in turned and scaled weights. One of them may be quartic."""
+
+    quartic: jax.Array
+    turn: jax.Array
+    units: jax.Array
+
+    def risk(self, w):
+        flat, rest = jnp.split(self.turn @ (w * self.units - 1), [3])
+        bend = jnp.sin(1.0 + np.arange(len(rest))) * (flat @ flat)
+        depths = np.logspace(-3, 0, len(rest))
+        return depths @ (rest - bend) ** 2 + self.quartic * (flat[0] + flat[1]) ** 4
+
+
+@pytest.mark.parametrize(("quartic", "status"), [(0.0, "OK"), (1.0, "NOT_EXPONENTIAL")])
+@pytest.mark.parametrize(("turned", "decades"), [(False, 0), (True, 0), (True, 2), (True, 3)])
+def test_one_quartic_among_true_zeros_is_found(turned, decades, quartic, status):
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        turn = np.linalg.qr(random.normal(size=(60, 60)))[0] if turned else np.eye(60)
+        units = 10 ** (decades * random.uniform(-1, 1, 60))
+        problem = Valley(*map(jnp.asarray, (quartic, turn, units)))
+        assert jd.Status(int(jd.sharp_rate(problem, 1 / units, throw=False).status)).name == status

@@ -8,7 +8,7 @@ from jaxdrop.numerics import trees
 from jaxdrop.numerics.status import Status, at_precision, first_status
 from jaxdrop.numerics.tolerances import tolerances
 from jaxdrop.problems.curvature.hessian import AbstractHessian, Found
-from jaxdrop.problems.curvature.products import Vector, hessian_rows, hessian_times
+from jaxdrop.problems.curvature.products import Operator, Vector, hessian_rows, hessian_times
 from jaxdrop.problems.curvature.stationary import Stationary
 
 _RETURN_STEPS = 8
@@ -58,18 +58,15 @@ def _is_curved(at: Stationary, null: Vector, least: Array) -> Bool[Array, ""]:
     return jnp.min(found) > _SIGNIFICANT * (jnp.ptp(found) + impurity)
 
 
-def _judge_zeros(
-    at: Stationary, curvature: AbstractHessian, least: Array, active: Array
-) -> Int32[Array, ""]:
-    """There must be stationary points along the zeros, as there are not for `w^4`."""
-    # A margin between the zeros and the rest keeps a solve from moving far along the former.
-    solve = curvature.for_iteration().factor(0.0, jnp.sqrt(at.zero_level * least)).solve
+def _judge_probe(
+    at: Stationary, solve: Operator, least: Array, probe: Vector, active: Array
+) -> Array:
+    """There must be stationary points along the probe's null part, as there are not for `w^4`."""
 
     def nearer_null(_: Array, vector: Array) -> Array:
         return vector - solve(at.hessian(vector))
 
-    generic = trees.generic_like(at.point) / at.scales
-    null = jax.lax.fori_loop(0, jnp.where(active, 3, 0), nearer_null, generic)
+    null = jax.lax.fori_loop(0, jnp.where(active, 3, 0), nearer_null, probe / at.scales)
     offset = trees.epsilon(null) ** 0.2 * at.length / at.size(null) * null
 
     def parts(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -92,10 +89,28 @@ def _judge_zeros(
     far = jnp.full_like(least, jnp.inf)
     carry = jax.lax.while_loop(undecided, returned, (offset, far, far, jnp.int32(0)))
     return first_status(
-        (~active, Status.OK),
         (_is_curved(at, null, least), at_precision(least.dtype, Status.NO_GAP)),
         (sloped(carry[1], carry[2]), Status.NOT_EXPONENTIAL),
     )
+
+
+def _judge_zeros(
+    at: Stationary, curvature: AbstractHessian, least: Array, zeros: Array
+) -> Int32[Array, ""]:
+    """Among several zeros, one probe may be nearly orthogonal to a false one, so it takes two."""
+    # A margin between the zeros and the rest keeps a solve from moving far along the former.
+    solve = curvature.for_iteration().factor(0.0, jnp.sqrt(at.zero_level * least)).solve
+
+    def going(carry: tuple[Array, Array, Array]) -> Bool[Array, ""]:
+        _, status, taken = carry
+        return (status == int(Status.OK)) & (taken < jnp.minimum(zeros, 2))
+
+    def judge(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        status = _judge_probe(at, solve, least, carry[0], going(carry))
+        return trees.generic_rows(carry[0], 1)[0], status, carry[2] + 1
+
+    start = trees.generic_like(at.point), jnp.int32(Status.OK), jnp.int32(0)
+    return jax.lax.while_loop(going, judge, start)[1]
 
 
 def newton_along(at: Stationary, found: Found) -> Vector:
@@ -140,5 +155,5 @@ def verdict(
         ),
         (falling, at_precision(dtype, Status.NOT_EXPONENTIAL)),
         (doubtful, Status.NEEDS_FLOAT64),
-        (True, _judge_zeros(at, curvature, found.least, resolved & (found.zeros > 0))),
+        (True, _judge_zeros(at, curvature, found.least, jnp.where(resolved, found.zeros, 0))),
     )

@@ -11,7 +11,7 @@ import scipy.sparse
 from scipy.sparse import coo_array, csr_array, get_index_dtype
 
 from jaxdrop.clustering.markov.chain import MAX_STATES
-from jaxdrop.clustering.markov.products import Entries, unchecked
+from jaxdrop.clustering.markov.products import Entries, shared_csr, unchecked
 from jaxdrop.clustering.markov.sequences import as_sequences, joined
 from jaxdrop.clustering.threads import even_slices, in_threads
 from jaxdrop.numerics.checks import as_count
@@ -62,15 +62,14 @@ def counted(steps: Entries) -> Entries:
     lists = in_threads(listed, steps.parts)
     starts = np.sum([matrix.indptr for matrix in lists], axis=0)
     cuts = np.searchsorted(starts, [own.start for own in even_slices(len(steps))]).tolist()
-    return Entries(in_threads(summed, list(itertools.pairwise([*cuts, steps.size]))))
+    return Entries(in_threads(summed, list(itertools.pairwise([*cuts, steps.size]))), by_rows=True)
 
 
 def _only_rows(matrix: csr_array, low: int, high: int) -> csr_array:
-    """The other rows are zero. SciPy's constructor would copy a part of a larger array."""
-    first, last, part = matrix.indptr[low], matrix.indptr[high], csr_array(matrix.shape)
-    part.data, part.indices = matrix.data[first:last], matrix.indices[first:last]
-    part.indptr = matrix.indptr.clip(first, last) - first
-    return part
+    """The other rows are zero."""
+    first, last = matrix.indptr[[low, high]]
+    starts = matrix.indptr.clip(first, last) - first
+    return shared_csr(matrix.data[first:last], matrix.indices[first:last], starts)
 
 
 def as_sparse(steps: Entries) -> csr_array:

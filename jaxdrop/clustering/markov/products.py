@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
 from jaxdrop.clustering.threads import even_slices, in_threads
 
@@ -28,23 +28,39 @@ def unchecked(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: 
     return matrix
 
 
-def _product(matrix: coo_array, columns: np.ndarray) -> np.ndarray:
+def shared_csr(values: np.ndarray, columns: np.ndarray, starts: np.ndarray) -> csr_array:
+    """A square matrix. SciPy's constructor would copy a part of a larger array."""
+    matrix = csr_array((len(starts) - 1,) * 2)
+    matrix.data, matrix.indices, matrix.indptr = values, columns, starts
+    return matrix
+
+
+def _compressed(part: coo_array) -> csr_array:
+    rows = np.arange(part.shape[0] + 1, dtype=part.row.dtype)
+    return shared_csr(part.data, part.col, part.row.searchsorted(rows).astype(rows.dtype))
+
+
+def _product(matrix: Any, columns: np.ndarray) -> np.ndarray:
     if columns.shape[1] <= _FEW_COLUMNS:
         return np.array([matrix @ column for column in columns.T]).T
     return matrix @ columns
 
 
+def _summed(function: Callable[[Any], np.ndarray], parts: list[Any]) -> np.ndarray:
+    return functools.reduce(operator.iadd, in_threads(function, parts))
+
+
 class Entries:
     """A square matrix as a list of entries for each thread. Entries at one place add up."""
 
-    def __init__(self, parts: list[coo_array]) -> None:
-        self.parts, self.size = parts, parts[0].shape[0]
+    def __init__(self, parts: list[coo_array], *, by_rows: bool = False) -> None:
+        self.parts, self.size, self.by_rows = parts, parts[0].shape[0], by_rows
 
     @classmethod
-    def of(cls, matrix: Any) -> "Entries":
+    def of(cls, matrix: csr_array) -> "Entries":
         whole = matrix.tocoo(copy=False)
         parts = [(whole.data[x], whole.row[x], whole.col[x]) for x in even_slices(whole.nnz)]
-        return cls([unchecked(*part, whole.shape) for part in parts])
+        return cls([unchecked(*part, whole.shape) for part in parts], by_rows=True)
 
     def __len__(self) -> int:
         return sum(len(part.data) for part in self.parts)
@@ -55,30 +71,33 @@ class Entries:
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Entries":
         """With `function` of the entries that are stored."""
-        return Entries(
-            in_threads(lambda x: unchecked(function(x.data), x.row, x.col, x.shape), self.parts)
-        )
+        parts = in_threads(lambda x: unchecked(function(x.data), x.row, x.col, x.shape), self.parts)
+        return Entries(parts, by_rows=self.by_rows)
 
-    def _summed(self, function: Callable[[coo_array], np.ndarray]) -> np.ndarray:
-        return functools.reduce(operator.iadd, in_threads(function, self.parts))
+    @functools.cached_property
+    def _factors(self) -> list[Any]:
+        """Listed by rows, each sum would wait in memory for the last: four times CSR's time."""
+        return list(map(_compressed, self.parts)) if self.by_rows else self.parts
 
     @functools.cached_property
     def _dense(self) -> Float[np.ndarray, "size size"]:
-        return self._summed(coo_array.toarray)
+        return _summed(coo_array.toarray, self.parts)
 
     def times(self, columns: Float[np.ndarray, "size count"]) -> Float[np.ndarray, "size count"]:
         """The product is taken in the entries' dtype."""
         columns = columns.astype(self.parts[0].dtype)
         if len(self) >= _DENSE * self.size**2:
             return (self._dense @ columns).astype(float)
-        return self._summed(lambda part: _product(part, columns)).astype(float)
+        return _summed(lambda part: _product(part, columns), self._factors).astype(float)
 
     def by_group(
         self, group_of: Callable[[np.ndarray], np.ndarray], groups: int
     ) -> Float[np.ndarray, "size groups"]:
         """Each row's sum over each group of columns: one pass, however many groups there are."""
         shape = self.size, groups
-        return self._summed(lambda x: unchecked(x.data, x.row, group_of(x.col), shape).toarray())
+        return _summed(
+            lambda x: unchecked(x.data, x.row, group_of(x.col), shape).toarray(), self.parts
+        )
 
     @functools.cached_property
     def binned(self) -> Float[np.ndarray, "size bins"]:

@@ -11,7 +11,7 @@ from jaxdrop.problems.curvature.hessian import AbstractHessian, Found
 from jaxdrop.problems.curvature.products import Operator, Vector, hessian_rows, hessian_times
 from jaxdrop.problems.curvature.stationary import Stationary
 
-_RETURN_STEPS = 8
+_RETURN_STEPS = 24
 # How many times its uncertainty a figure must be to count as not zero.
 _SIGNIFICANT = 100
 # The share of itself by which a rate may change in one more Newton step.
@@ -73,14 +73,21 @@ def _judge_probe(
         step = solve(carry[1])
         return step, at.hessian(step)
 
-    def returned(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        offset, _, _, steps = carry
-        slope = at.gradient(at.point + offset)
-        step, normal = jax.lax.fori_loop(0, 2, parts, (slope, slope))
-        return offset - step, at.steepness(slope - normal), at.steepness(normal), steps + 1
-
     def sloped(tangent: Array, normal: Array | int) -> Bool[Array, ""]:
         return tangent > _SIGNIFICANT * (normal + at.slope + at.noise)
+
+    def returned(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        offset, tangent, before, steps = carry
+        slope = at.gradient(at.point + offset)
+        # One solve magnifies the tangent part, and a second removes it. If that part is large, a
+        # third must remove its magnified rounding.
+        solves = jnp.where(3 * tangent > before, 3, 2)
+        step, image = jax.lax.fori_loop(0, solves, parts, (slope, slope))
+        tangent, normal = at.steepness(slope - image), at.steepness(image)
+        # These steps keep the Hessian at the point. Where they diverge, try nearer to it.
+        lost = ~(normal < before) & ~sloped(tangent, normal)
+        later = jnp.where(lost, offset / 3, offset - step)
+        return later, tangent, jnp.where(lost, jnp.inf, normal), steps + 1
 
     def undecided(carry: tuple[Array, Array, Array, Array]) -> Bool[Array, ""]:
         _, tangent, normal, steps = carry

@@ -16,6 +16,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxdrop.numerics import trees
+from jaxdrop.numerics.solvers import AbstractFirstSameAsLast
 
 # w0 = cosh(_DAMPING / stages). The customary 0.55 lets a stiff mode keep 95% of its size a step,
 # which holds the gradient up near an equilibrium. At 3 it keeps 39%, for a fifth more stages.
@@ -29,7 +30,7 @@ def _radius_is_args(t: Any, y: Any, args: Any) -> Any:
     return args
 
 
-class Chebyshev(diffrax.AbstractAdaptiveSolver):
+class Chebyshev(AbstractFirstSameAsLast):
     """An explicit solver for stiff equations whose Jacobian has a real spectrum.
 
     A step of length h takes about `sqrt(h radius / 0.44)` evaluations, where a classical
@@ -58,12 +59,6 @@ class Chebyshev(diffrax.AbstractAdaptiveSolver):
 
     def error_order(self, terms: Any) -> int:
         return 3
-
-    def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
-        return terms.vf(t0, y0, args)
-
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Any:
-        return terms.vf(t0, y0, args)
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any

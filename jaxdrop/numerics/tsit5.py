@@ -5,11 +5,13 @@ from typing import Any, ClassVar
 
 import diffrax
 import jax
-import jax.numpy as jnp
 import numpy as np
+import optax
+
+from jaxdrop.numerics.solvers import AbstractFirstSameAsLast
 
 
-class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
+class UnrolledTsit5(AbstractFirstSameAsLast):
     """For an autonomous field. diffrax's Tsit5 loops over a stack, whose derivative is slow."""
 
     term_structure: ClassVar[Any] = diffrax.ODETerm
@@ -17,12 +19,6 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
 
     def order(self, terms: Any) -> int:
         return 5
-
-    def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> Any:
-        return terms.vf(t0, y0, args)
-
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Any:
-        return terms.vf(t0, y0, args)
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
@@ -38,7 +34,7 @@ class UnrolledTsit5(diffrax.AbstractAdaptiveSolver):
 
         # The last stage is at the step's end.
         for weights in tableau.a_lower:
-            y1 = jax.tree.map(jnp.add, y0, move(weights))
+            y1 = optax.tree.add(y0, move(weights))
             fields.append(field(y1))
         ends = {"y0": y0, "y1": y1}
         return y1, move(tableau.b_error), ends, fields[-1], diffrax.RESULTS.successful

@@ -39,7 +39,8 @@ class Clustering:
     @functools.cached_property
     def paths(self) -> list[np.ndarray]:
         """Each sequence as clusters, ready for `select_order`."""
-        return [looked_up(self.chain.labels.astype(np.int16), path) for path in self._states]
+        compact = self.chain.labels.astype(np.int16)
+        return [looked_up(compact, path) for path in self._states]
 
     @functools.cached_property
     def counts(self) -> csr_array:
